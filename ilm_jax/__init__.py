@@ -1,0 +1,52 @@
+"""Iterated learning models and the hedged category game, in JAX.
+
+Names load on first use, so importing this is quick and changes nothing global.
+"""
+
+import importlib
+from typing import Any
+
+_EXPORTS = {
+    "iterated.models": ["Obverter", "OneWay", "SemiSupervised"],
+    "iterated.chain": ["Chain", "ChainState"],
+    "iterated.measures": ["bias_corrected"],
+    "category.game": ["CategoryGame", "Population"],
+    "category.labels": ["appropriateness", "listener_update"],
+    "category.assertion": ["consonant_mass", "posterior"],
+    "category.measures": ["alo", "apd"],
+    "model": ["Model"],
+    "settings": ["setting"],
+    "compiler": ["cache_compilations", "jit"],
+    "errors": ["FolderError", "IlmError", "IlmWarning", "LanguageError", "SettingError"],
+    "scan.simulate": ["simulate"],
+    "scan.results": ["load"],
+    "scan.hosts": ["Hosts"],
+    "scan.streams": ["streams"],
+    "scan.selection": ["last_state"],
+    "languages.table": ["Language"],
+    "languages.files": ["read_language", "write_language"],
+    "languages.scores": [
+        *("language_of", "encode", "fact_word_map"),
+        *("expressivity", "compositionality", "stability", "intelligibility"),
+        *("simple_compositionality", "positional_disentanglement", "topographic_similarity", "mantel_test"),
+    ],
+    "analysis.lineages": ["last_agent", "last_language", "populations"],
+    "analysis.xcs": ["best_bottleneck", "fit_bottleneck_line", "generations_to_xcs"],
+    "analysis.statistics": ["paired_difference"],
+    "analysis.summary": ["summarise"],
+    "analysis.figures": ["plot", "save_figure"],
+    "analysis.portraits": ["plot_languages", "plot_populations"],
+    "analysis.panels": ["draw_replicates", "draw_ribbon", "draw_series", "page"],
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ilm_jax' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"ilm_jax.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

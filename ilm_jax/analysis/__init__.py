@@ -1,0 +1,1 @@
+"""Questions to ask of results, and figures of them."""

@@ -1,0 +1,176 @@
+"""The figure that suits a scan's shape."""
+
+import itertools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+from ilm_jax.analysis import panels, portraits
+from ilm_jax.analysis.summary import main_measures, measure_title
+from ilm_jax.atomic import replacing
+from ilm_jax.errors import SettingError
+from ilm_jax.scan.selection import scan_axes
+from ilm_jax.settings import impossible, one_of
+
+KINDS = ("auto", "time", "loss", "language", "cube")
+FORMATS = ("png", "pdf", "svg")
+_MOST_ROWS = 8
+
+
+def plot(result: xr.Dataset, kind: str = "auto", measures: Sequence[str] | None = None) -> Figure:
+    """Draws results, or any selection from them.
+
+    Args:
+        kind: "auto" suits the scan's shape: replicates against time, ribbons for one axis, and heat
+            maps for two. "time" is always against time. "loss" is each network's loss by epoch.
+            "language" is the first replicate's fact-by-word map, and "cube" its prototypes.
+        measures: The variables to draw, if not the main ones.
+    """
+    one_of("kind", kind, KINDS)
+    if "replicate" not in result.dims:
+        result = result.assign(
+            {name: values.expand_dims("replicate") for name, values in result.data_vars.items()}
+        )
+    result = result.isel({axis: 0 for axis in scan_axes(result) if result.sizes[axis] == 1})
+    if kind in portraits.KINDS:
+        return portraits.KINDS[kind](result)
+    clock, axes = result.attrs["clock"], scan_axes(result)
+    values = [_variable(result, name) for name in measures or main_measures(result)]
+    if clock not in result.dims:
+        if not axes:
+            raise SettingError(f"One {clock} of one point leaves nothing to plot against: select less.")
+        figure = _against_axes(values, axes)
+    elif kind == "time" or not axes:
+        figure = _against_time(values, axes, with_mean=not result.attrs.get("stop_at_xcs"))
+    elif result.attrs.get("stop_at_xcs") and measures is None:
+        figure = _against_axes(_time_to_xcs(result), axes)
+    elif len(axes) == 1 and not panels.is_numeric(result[axes[0]]):
+        figure = _against_time(values, axes, with_mean=True)
+    else:
+        latest = max(0, int(result[f"last_{clock}"].max()))
+        figure = _against_axes([value.sel({clock: latest}, method="nearest") for value in values], axes)
+        if len(axes) == 1:
+            _add_earlier_time(figure, values, clock, latest)
+    figure.suptitle(_title(result), fontsize="medium")
+    return figure
+
+
+def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:
+    """Writes PNG, PDF or SVG, as the name ends."""
+    path = Path(path)
+    if (file_format := path.suffix[1:].lower()) not in FORMATS:
+        raise impossible("out", path, "a file name that ends in .png, .pdf or .svg")
+    with replacing(path) as draft:
+        figure.savefig(draft, format=file_format, dpi=150)
+
+
+def _variable(result: xr.Dataset, name: str) -> xr.DataArray:
+    dims = {*result["diverged"].dims, *({result.attrs["clock"]} & set(result.dims))}
+    choices = [str(known) for known, values in result.data_vars.items() if set(values.dims) == dims]
+    return result[one_of("measures", name, choices)].assign_attrs(long_name=measure_title(result, name))
+
+
+def _time_to_xcs(result: xr.Dataset) -> list[xr.DataArray]:
+    limit = result.attrs["generations"]
+    ended = result["reached_xcs"] | result["diverged"] | (result["last_generation"] == limit)
+    capped = (
+        result["xcs_generation"]
+        .fillna(limit)
+        .where(ended)
+        .assign_attrs(long_name=f"generations to XCS, capped at {limit}")
+    )
+    share = result["reached_xcs"].where(ended).mean("replicate").expand_dims("replicate", -1)
+    return [capped, share.assign_attrs(long_name="share that reached XCS")]
+
+
+def _rows(values: list[xr.DataArray], axes: list[str]) -> tuple[Figure, list[tuple[Any, xr.DataArray]]]:
+    """A column for each measure, and a row for each place along the axes that a panel cannot show."""
+    places = list(itertools.product(*(values[0][axis].values.tolist() for axis in axes)))
+    places = places[:: -(-len(places) // _MOST_ROWS)]
+    figure, grid = panels.page(len(places), max(len(values), 1))
+    cells = []
+    for row, place in zip(grid, places, strict=True):
+        where = dict(zip(axes, place, strict=True))
+        for panel, value in zip(row, values, strict=False):
+            panel.set_title(
+                ", ".join(f"{axis} = {panels.text(at)}" for axis, at in where.items()), fontsize="small"
+            )
+            cells.append((panel, value.sel(where)))
+    return figure, cells
+
+
+def _against_time(values: list[xr.DataArray], axes: list[str], with_mean: bool) -> Figure:
+    # Where lineages stop early, a mean would be of the slow ones only.
+    as_series = axes[:1] if with_mean else []
+    figure, cells = _rows(values, axes[len(as_series) :])
+    for panel, value in cells:
+        if as_series:
+            panels.draw_series(panel, value, axes[0])
+        else:
+            panels.draw_replicates(panel, value, with_mean)
+    if as_series:
+        _legend(figure, axes[0])
+    return figure
+
+
+def _against_axes(values: list[xr.DataArray], axes: list[str]) -> Figure:
+    # Numbers go across; names, such as hedges or models, become series.
+    axes = sorted(axes, key=lambda axis: (panels.is_numeric(values[0][axis]), values[0].sizes[axis]))
+    shown = axes[-2:]
+    as_series = len(shown) == 2 and not panels.is_numeric(values[0][shown[0]])
+    figure, cells = _rows(values, axes[:-2])
+    for (panel, value), whole in zip(cells, itertools.cycle(values)):
+        if len(shown) == 1:
+            panels.draw_ribbon(panel, value)
+        elif as_series:
+            panels.draw_series(panel, value, shown[0])
+        else:
+            means = whole.mean("replicate").fillna(0)
+            panels.draw_heat_map(
+                panel, value.transpose(*shown, ...), (min(0, means.min().item()), max(1, means.max().item()))
+            )
+            panel.set_title(
+                "\n".join(filter(None, [panels.text(value.attrs["long_name"]), panel.get_title()])),
+                fontsize="medium",
+            )
+    if as_series:
+        _legend(figure, shown[0])
+    return figure
+
+
+def _add_earlier_time(figure: Figure, values: list[xr.DataArray], clock: str, latest: int) -> None:
+    for panel, value in zip(figure.axes, values, strict=True):
+        earlier = value.sel({clock: 0.3 * latest}, method="nearest")
+        panel.lines[0].set_label(str(latest))
+        if 0 < earlier[clock] < latest:
+            panels.draw_ribbon(panel, earlier, label=str(earlier[clock].item()), dashed=True)
+    _legend(figure, clock)
+
+
+def _legend(figure: Figure, title: str) -> None:
+    figure.axes[0].legend(title=panels.text(title), frameon=False, fontsize="small", title_fontsize="small")
+
+
+def _title(result: xr.Dataset) -> str:
+    known = {
+        **result.attrs,
+        **{name: values.item() for name, values in result.coords.items() if not values.ndim},
+    }
+    names = ("n", "bottleneck", "auto_size", "epochs", "hedges", "pp", result.attrs["clock"])
+    parts = [known["model"].replace("_", " ")] if "model" in known else []
+    parts += [
+        f"{name} = {known[name]}"
+        for name in names
+        if known.get(name, "") != "" and known[name] == known[name]
+    ]
+    parts.append(f"{result.sizes['replicate']} replicate{'s' * (result.sizes['replicate'] > 1)}")
+    if diverged := int(np.sum(result["diverged"].values)):
+        parts.append(f"{diverged} diverged")
+    if not result.attrs["finished"]:
+        parts.append("unfinished")
+    return panels.text(", ".join(parts))

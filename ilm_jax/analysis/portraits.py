@@ -1,0 +1,82 @@
+"""Figures of what happens inside a lineage: its learning, its language, its categories."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib import colormaps
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from ilm_jax.analysis import panels
+from ilm_jax.analysis.lineages import last_language, populations
+from ilm_jax.category.game import Population
+from ilm_jax.errors import SettingError
+from ilm_jax.languages.scores import fact_word_map
+from ilm_jax.scan.selection import one_point
+
+_MOST_PROTOTYPES = 5000
+_MOST_CURVES = 100
+
+
+def plot_languages(languages: Mapping[str, Any]) -> Figure:
+    """A fact-by-word map of each titled language. A compositional one has one strong cell in each row."""
+    figure, (row,) = panels.page(1, len(languages))
+    figure.set_size_inches(2.4 * len(languages) + 1.2, 2.8)
+    for panel, (title, language) in zip(row, languages.items(), strict=True):
+        image = panel.imshow(fact_word_map(language), "PuOr_r", vmin=0, vmax=1)
+        panel.set(title=panels.text(title), xlabel="word", ylabel="fact")
+        for axis in (panel.xaxis, panel.yaxis):
+            axis.set_major_locator(MaxNLocator(4, integer=True))
+    figure.colorbar(image, ax=row, label="P(word = 1 | fact = 1)")
+    return figure
+
+
+def plot_populations(populations: Mapping[str, Population]) -> Figure:
+    """Each titled population's prototypes, in their own colours. Only three dimensions are drawn."""
+    figure = panels.Page(figsize=(3.8 * len(populations), 3.8), layout="constrained")
+    for place, (title, population) in enumerate(populations.items(), 1):
+        prototypes = np.asarray(population.prototypes)
+        points = prototypes.reshape(-1, prototypes.shape[-1])[:_MOST_PROTOTYPES, :3]
+        points = np.pad(points, [(0, 0), (0, 3 - points.shape[1])], constant_values=0.5)
+        panel: Any = figure.add_subplot(1, len(populations), place, projection="3d")
+        panel.scatter(*points.T, c=points.clip(0, 1), s=7, depthshade=False, linewidths=0)
+        # Negations can push a prototype out of the cube.
+        limits, ticks = (min(0, points.min()), max(1, points.max())), [0, 0.5, 1]
+        panel.set(xticks=ticks, yticks=ticks, zticks=ticks, xlim=limits, ylim=limits, zlim=limits)
+        panel.set(title=panels.text(title), xlabel="red", ylabel="green", zlabel="blue")
+        panel.set_box_aspect((1, 1, 1), zoom=0.85)
+    return figure
+
+
+def _plot_loss(result: xr.Dataset) -> Figure:
+    if "loss" not in result:
+        raise SettingError("These results have no losses to plot: choose another `kind`.")
+    loss = one_point(result, {})["loss"].mean("replicate").dropna("network", how="all")
+    if not loss.size:
+        raise SettingError("No pupil has finished training, so there are no losses to plot yet.")
+    loss = loss.isel(generation=slice(1, None, -(-loss.sizes["generation"] // _MOST_CURVES)))
+    figure, (row,) = panels.page(1, loss.sizes["network"])
+    shades = ScalarMappable(Normalize(1, result["generation"].max().item()), colormaps["coolwarm"])
+    for panel, network in zip(row, loss["network"].values, strict=True):
+        for curve in loss.sel(network=network):
+            panel.plot(curve["epoch"], curve, color=shades.to_rgba(curve["generation"].item()), linewidth=1)
+        panel.set(
+            title=panels.text(network).replace("_", " "),
+            xlabel="epoch",
+            ylabel="loss per example",
+            ylim=(0, None),
+        )
+        panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    figure.colorbar(shades, ax=row, label="generation")
+    return figure
+
+
+KINDS: dict[str, Callable[[xr.Dataset], Figure]] = {
+    "loss": _plot_loss,
+    "language": lambda result: plot_languages({"last generation": last_language(result)}),
+    "cube": lambda result: plot_populations(dict(zip(("before", "after"), populations(result), strict=True))),
+}

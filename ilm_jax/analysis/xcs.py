@@ -1,0 +1,91 @@
+"""How long chains take to reach an XCS language, and which bottleneck is quickest."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from ilm_jax.analysis.statistics import standard_deviation
+from ilm_jax.errors import SettingError
+from ilm_jax.scan.selection import setting_of
+
+
+class Line(NamedTuple):
+    """The best bottleneck against n, with 95% bootstrap intervals."""
+
+    slope: float
+    intercept: float
+    slope_interval: tuple[float, float]
+    intercept_interval: tuple[float, float]
+
+
+def generations_to_xcs(result: xr.Dataset) -> xr.Dataset:
+    """Statistics over replicates, none of which passes a capped lineage off as a finished one.
+
+    `reached` is the share that got there. `mean` is NaN unless all did, and `median` unless most did.
+    `capped_mean` counts the others at the run's length, so it is a lower bound on the mean.
+    """
+    capped, times = _capped(result), result["xcs_generation"]
+    median = times.fillna(np.inf).median("replicate")
+    return xr.Dataset(
+        {
+            "reached": result["reached_xcs"].mean("replicate"),
+            "mean": times.mean("replicate", skipna=False),
+            "median": median.where(np.isfinite(median)),
+            "capped_mean": capped.mean("replicate"),
+            "standard_error": standard_deviation(capped) / np.sqrt(result.sizes["replicate"]),
+        }
+    )
+
+
+def best_bottleneck(result: xr.Dataset) -> xr.Dataset:
+    """The bottleneck with the lowest capped mean, and its statistics. It is NaN if no lineage reached XCS."""
+    if "bottleneck" not in result.dims:
+        raise SettingError("Finding the best bottleneck needs a scan over `bottleneck`.")
+    summary = generations_to_xcs(result)
+    best = summary.isel(bottleneck=summary["capped_mean"].argmin("bottleneck")).reset_coords("bottleneck")
+    return best.where(summary["reached"].max("bottleneck") > 0)
+
+
+def fit_bottleneck_line(
+    results: xr.Dataset | Sequence[xr.Dataset], resamples: int = 2000, seed: int = 0
+) -> Line:
+    """Fits the best bottleneck against n, from one scan over both or from a bottleneck scan for each n.
+
+    The bootstrap resamples whole replicates, since a scan's points share their replicates' streams.
+    """
+    if isinstance(results, xr.Dataset):
+        results = [results.sel(n=n) for n in results["n"].values] if "n" in results.dims else [results]
+    sizes = [setting_of(result, "n") for result in results]
+    if len(set(sizes)) < 2:
+        raise SettingError("Fitting a line needs at least two values of `n`.")
+    rng = np.random.default_rng(seed)
+    bests = []
+    for n, result in zip(sizes, results, strict=True):
+        best = best_bottleneck(result)["bottleneck"]
+        if best.ndim or best.isnull():
+            raise SettingError(
+                f"At `n={n}`, the line needs a scan over `bottleneck` alone in which some lineage reaches XCS."
+            )
+        capped = _capped(result).transpose("bottleneck", "replicate").values
+        count = capped.shape[1]
+        means = capped @ rng.multinomial(count, np.full(count, 1 / count), resamples).T
+        bests.append([best.item(), *result["bottleneck"].values[means.argmin(0)]])
+    slopes, intercepts = np.polyfit(sizes, np.array(bests), 1)
+    slope_interval, intercept_interval = (
+        tuple(np.percentile(values[1:], [2.5, 97.5]).tolist()) for values in (slopes, intercepts)
+    )
+    return Line(float(slopes[0]), float(intercepts[0]), slope_interval, intercept_interval)
+
+
+def _capped(result: xr.Dataset) -> xr.DataArray:
+    if "xcs_generation" not in result:
+        raise SettingError(
+            "These results have no XCS generations, which need an iterated model and exact measures."
+        )
+    if not result.attrs["finished"]:
+        raise SettingError(
+            "This run is unfinished, so its lineages have had unequal chances: finish it first."
+        )
+    return result["xcs_generation"].fillna(result.attrs["generations"])

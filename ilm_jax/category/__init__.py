@@ -1,0 +1,1 @@
+"""The category game with hedged assertions, of Lewis and Lawry."""

@@ -1,0 +1,35 @@
+"""Writes one lineage's last language as a CSV file, which score and --initial read."""
+
+from pathlib import Path
+
+from absl import flags
+
+from ilm_jax.errors import FolderError
+
+OPERANDS = ("FOLDER",)
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("out", "language.csv", "The file to write.", values)
+    flags.DEFINE_bool("overwrite", False, "Replace that file if it exists.", values)
+    flags.DEFINE_multi_string("at", None, "The point of the scan, as in --at=bottleneck=50.", values)
+    flags.DEFINE_integer("replicate", 0, "The replicate.", flag_values=values)
+    flags.DEFINE_integer("agent", 0, "The agent, in a community.", flag_values=values)
+
+
+def execute(values: flags.FlagValues, arguments: list[str], folder: str) -> None:
+    if Path(values.out).exists() and not values.overwrite:
+        raise FolderError(f"{values.out} exists: choose another `out`, or replace it with `overwrite`.")
+
+    from ilm_jax.analysis.lineages import last_language
+    from ilm_jax.cli.values import parse_choices
+    from ilm_jax.compiler import cache_compilations
+    from ilm_jax.languages.files import write_language
+    from ilm_jax.scan.results import load
+    from ilm_jax.scan.selection import one_lineage
+
+    cache_compilations()
+    result = load(folder)
+    lineage = one_lineage(result, {"replicate": values.replicate, **parse_choices(values.at, result)})
+    write_language(last_language(lineage, values.agent), values.out)
+    print(f"Wrote {values.out}")

@@ -1,0 +1,66 @@
+"""Runs an iterated learning model. Any setting takes a list (8,10,12) or an inclusive range
+(10:150:10), and becomes an axis of the scan. The same command again resumes it.
+"""
+
+import os
+from typing import Any
+
+from absl import flags
+
+from ilm_jax.cli import scanning
+from ilm_jax.cli.values import parse_setting
+from ilm_jax.errors import SettingError
+from ilm_jax.iterated.models import MODELS, SemiSupervised
+from ilm_jax.languages.files import read_language
+from ilm_jax.languages.table import Language
+from ilm_jax.settings import impossible, one_of, setting_fields
+
+OPERANDS = ()
+_ORIGINS = ("naive", "contact")
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("model", SemiSupervised.name, f"One of {', '.join(MODELS)}.", values)
+    # The semi-supervised model has every setting that the others have.
+    scanning.define_flags(values, SemiSupervised)
+    flags.DEFINE_bool("stop_at_xcs", False, "Stop each lineage at its first XCS generation.", values)
+    flags.DEFINE_string(
+        "kernel", "auto", "How pupils train: auto, xla, or pallas for the fused GPU kernel.", values
+    )
+
+
+def execute(values: flags.FlagValues, arguments: list[str]) -> None:
+    chosen = parse_setting("model", values.model)
+    names = [
+        one_of("model", name, MODELS)
+        for name in (chosen if isinstance(chosen, list) and chosen else [chosen])
+    ]
+    kind = max((MODELS[name] for name in names), key=lambda kind: len(setting_fields(kind)))
+    settings = scanning.read_settings(values, SemiSupervised, _parse)
+    for name in settings.keys() - setting_fields(kind).keys():
+        raise SettingError(
+            f"`{name}` sets the autoencoder, which {kind.name} does not have: drop it, or use `model=semi_supervised`."
+        )
+    origins = settings.get("initial")
+    for origin in origins if isinstance(origins, list) else [origins]:
+        if isinstance(origin, Language):
+            settings.setdefault("n", origin.n)
+    scanning.run_scan(
+        values, arguments, kind, {"model": names, **settings} if isinstance(chosen, list) else settings
+    )
+
+
+def _parse(name: str, text: str) -> Any:
+    if name != "initial":
+        return parse_setting(name, text)
+    if "," in text and not os.path.exists(text):
+        return [_origin(part) for part in text.split(",") if part]
+    return _origin(text)
+
+
+def _origin(text: str) -> str | Language:
+    if text in _ORIGINS:
+        return text
+    if not os.path.exists(os.path.expanduser(text)):
+        raise impossible("initial", text, "naive, contact, or the path of a language file that exists")
+    return read_language(os.path.expanduser(text))

@@ -1,0 +1,69 @@
+"""Compiling with the options that make XLA's CPU code fast."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+_CPU_OPTIONS: dict[str, Any] = {
+    # Library fusions cost more to call than these small arrays cost to compute.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    # Lets a loop update its weights in place.
+    "xla_cpu_copy_insertion_use_region_analysis": True,
+    # Keeps optimization barriers until after fusion, which is where they matter.
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+    "xla_cpu_prefer_vector_width": 512,
+    # Level 3 unrolls a short lane loop before it can be vectorised.
+    "xla_backend_optimization_level": 2,
+}
+
+
+def compiler_options(platform: str) -> dict[str, Any]:
+    """The tuned options that this JAX knows. One that it has dropped costs speed, not the run."""
+    return dict(_known_options(tuple(_CPU_OPTIONS.items()))) if platform == "cpu" else {}
+
+
+@functools.cache
+def _known_options(options: tuple[tuple[str, Any], ...]) -> tuple[tuple[str, Any], ...]:
+    probe = jax.jit(lambda x: x).lower(jax.device_put(np.int32(0), jax.local_devices(backend="cpu")[0]))
+    try:
+        probe.compile(dict(options))
+    except jax.errors.JaxRuntimeError:
+        return () if len(options) == 1 else sum((_known_options((option,)) for option in options), ())
+    return options
+
+
+def jit(function: Callable[..., Any], static_argnames: tuple[str, ...] = ()) -> Callable[..., Any]:
+    """`jax.jit` with the tuned options. Use it for the outermost function of your own loop."""
+
+    @functools.cache
+    def compiled() -> Callable[..., Any]:
+        options = compiler_options(jax.default_backend())
+        return jax.jit(function, static_argnames=static_argnames, compiler_options=options)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        # Only the outermost jit may have options.
+        nested = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((args, kwargs)))
+        return (function if nested else compiled())(*args, **kwargs)
+
+    return call
+
+
+def cache_compilations() -> None:
+    """Keeps compiled programs on disk, so that a later process does not compile them again.
+
+    This changes JAX's global settings. The command line calls it; importing the library does not.
+    """
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ilm-jax")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError:
+            return  # A read-only home costs a compilation.
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

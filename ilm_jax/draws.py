@@ -1,0 +1,83 @@
+"""Random draws whose values do not depend on how far their arrays are padded.
+
+Element i of every draw depends only on the key and on i. The generator is Philox, which XLA fuses
+into one loop, and which ignores JAX's global Threefry settings.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Int, Integer, PRNGKeyArray, UInt32
+
+_LOW_HALF = np.uint32(0xFFFF)
+
+
+def as_philox(words: UInt32[ArrayLike, "2"]) -> PRNGKeyArray:
+    return jax.random.wrap_key_data(jnp.asarray(words), impl="philox4x32")
+
+
+def substream(key: PRNGKeyArray, *labels: Integer[ArrayLike, ""]) -> PRNGKeyArray:
+    """An independent stream for each sequence of labels."""
+    for label in labels:
+        words = jax.random.key_data(jax.random.fold_in(as_philox(jax.random.key_data(key)[-2:]), label))
+        # Without the barrier, XLA derives the key again for every element drawn.
+        key = as_philox(lax.optimization_barrier(words))
+    return key
+
+
+def up_to(key: PRNGKeyArray, top: Integer[ArrayLike, "..."], count: int) -> UInt32[Array, "{count}"]:
+    """Uniform integers from 0 to `top` inclusive, which may be as large as 2^32 - 1."""
+    bits = jax.random.bits(key, (count,), jnp.uint32)
+    top = jnp.asarray(top).astype(jnp.uint32)
+    # The high word of bits * (top + 1), from 16-bit halves.
+    bits_high, bits_low = bits >> 16, bits & _LOW_HALF
+    span_high, span_low = top >> 16, (top & _LOW_HALF) + 1
+    middle = bits_high * span_low + (bits_low * span_low >> 16)
+    carry = (bits_low * span_high + (middle & _LOW_HALF)) >> 16
+    # The barrier keeps this vectorised when a gather consumes it.
+    return lax.optimization_barrier(bits_high * span_high + (middle >> 16) + carry)
+
+
+def distinct(
+    key: PRNGKeyArray, bits: int, count: Integer[ArrayLike, ""], capacity: int
+) -> UInt32[Array, "{capacity}"]:
+    """A uniform subset of the numbers below 2^bits, in the first `count` places.
+
+    This is Floyd's algorithm, whose cost does not depend on 2^bits. Place i draws a number up to
+    `first + i`, and takes `first + i` itself if the draw is already in the set.
+    """
+    largest = np.uint32(2**bits - 1)
+    place = jnp.arange(capacity, dtype=jnp.uint32)
+    first = largest - jnp.asarray(count).astype(jnp.uint32) + 1
+    top = (first + place) & largest
+    drawn = up_to(key, top, capacity)
+
+    in_order, origin = lax.sort_key_val(drawn, place, is_stable=True)
+    repeats = jnp.zeros(capacity, bool).at[origin[1:]].set(in_order[1:] == in_order[:-1], unique_indices=True)
+    # A draw also collides with an earlier place's top, if that place took it.
+    earlier = jnp.where((drawn >= first) & (drawn < top), drawn - first, place)
+    collided, _ = lax.while_loop(
+        lambda pair: (pair[0] != pair[1]).any(),
+        lambda pair: (pair[0] | pair[0][earlier], pair[0]),
+        (repeats, jnp.zeros_like(repeats)),
+    )
+    return jnp.where(collided, top, drawn)
+
+
+def shuffled(
+    key: PRNGKeyArray, count: Integer[ArrayLike, ""], capacity: int, longest: Integer[ArrayLike, ""]
+) -> Int[Array, "{capacity}"]:
+    """A uniform order of the numbers below `count`, in the first `count` places (Fisher-Yates).
+
+    The work stops at `longest`, a bound on `count` that a batch shares.
+    """
+    place = jnp.arange(capacity, dtype=jnp.int32)
+    partner = jnp.where(place < count, up_to(key, place, capacity).astype(jnp.int32), place)
+
+    def insert(i: Array, order: Array) -> Array:
+        displaced = order.at[partner[i]].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        order = lax.dynamic_update_index_in_dim(order, displaced, i, 0, allow_negative_indices=False)
+        return order.at[partner[i]].set(i, mode="promise_in_bounds", wrap_negative_indices=False)
+
+    return lax.fori_loop(jnp.int32(1), jnp.int32(longest), insert, place)

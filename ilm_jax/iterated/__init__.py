@@ -1,0 +1,1 @@
+"""The iterated learning models of Bunyan, Bullock and Houghton."""

@@ -1,0 +1,244 @@
+"""A chain of generations: tutors teach a bottleneck of pairs to naive pupils, who become the tutors."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Int, PRNGKeyArray, UInt32
+
+from ilm_jax import draws
+from ilm_jax.folds import sum_rows
+from ilm_jax.iterated import communities, origins, scoring, training
+from ilm_jax.iterated.agents import encode, naive_agent
+from ilm_jax.iterated.bits import every_code
+from ilm_jax.iterated.chain_settings import ChainSettings
+from ilm_jax.iterated.kernel_choice import choose_kernel
+from ilm_jax.iterated.learning import OVERHEAR, Agent, Learner, Task
+from ilm_jax.iterated.lessons import Pairs, Schedule, Syllabus
+from ilm_jax.languages.table import Language
+from ilm_jax.model import Mapper, Measures, any_leaf
+
+_WEIGHTS, _TAUGHT, _OBSERVED, _ORDER, _TUTORS, _CONTACT = range(6)
+_LARGEST_SHARED_TABLE = 10
+
+
+class ChainState(NamedTuple):
+    generation: Int[Array, ""]
+    agents: Agent
+    """This generation's agents, along a leading axis."""
+    tutors: Agent
+    """The generation before, which stability compares them with."""
+    contact: origins.Contact | None
+
+
+class Chain(ChainSettings):
+    """What the iterated learning models share. A model names the tasks that its pupils train on."""
+
+    supervised: ClassVar[tuple[Task, ...]]
+    goal = "xcs"
+    dims: ClassVar[dict[str, tuple[str, ...]]] = {
+        "loss": ("network", "epoch"),
+        **dict.fromkeys(scoring.PER_AGENT, ("agent",)),
+    }
+
+    def unsupervised(self) -> tuple[Task, ...]:
+        return ()
+
+    def observations(self, key: PRNGKeyArray, taught: UInt32[Array, "pair"]) -> tuple[Array, Any, Any]:
+        """The autoencoder's meanings, their number, and its steps in each iteration."""
+        return taught[:1], 1, 0
+
+    def init(self, key: PRNGKeyArray) -> ChainState:
+        """Generation 0: the first tutors."""
+        self = self.ready()
+        agents = self._each_agent(
+            key, lambda key: naive_agent(draws.substream(key, _WEIGHTS), self.learner())
+        )
+        contact = (
+            origins.draw_contact(draws.substream(key, 0, _CONTACT), self.signal_n)
+            if self.initial == "contact"
+            else None
+        )
+        return ChainState(jnp.int32(0), agents, agents, contact)
+
+    def step(self, key: PRNGKeyArray, state: ChainState) -> tuple[ChainState, Measures]:
+        """One generation, and its pupils' mean loss by network and epoch."""
+        self = self.ready()
+        learner = self.learner()
+        pupils, syllabi = self._each_agent(key, self._enrol)
+        teach = functools.partial(self._teach, key, state)
+        syllabi = syllabi._replace(taught=teach(_TAUGHT, syllabi.taught.meanings))
+        if OVERHEAR in learner.tasks:
+            syllabi = syllabi._replace(observed=teach(_OBSERVED, syllabi.observed.meanings))
+        pupils, losses = jax.vmap(functools.partial(training.train, learner, self._trainer()))(
+            pupils, syllabi
+        )
+        # A diverged tutor's signals mean nothing, so its lineage must not seem to recover.
+        diverged = self.diverged(state)
+        pupils = jax.tree.map(lambda weights: jnp.where(diverged, jnp.nan, weights), pupils)
+        return ChainState(state.generation + 1, pupils, state.agents, state.contact), {
+            "loss": sum_rows(losses) / self.agents
+        }
+
+    def measure(self, key: PRNGKeyArray, state: ChainState) -> Measures:
+        """The raw measures. The key matters only if they are sampled."""
+        return scoring.measure(self.ready(), key, state)
+
+    def signals(
+        self, state: ChainState, meanings: UInt32[Array, "meaning"] | None = None
+    ) -> UInt32[Array, "agent meaning"]:
+        """What each agent says for some meanings, or by default for all of them in order."""
+        self = self.ready()
+        return lax.map(lambda agent: self.speak(state, state.generation, agent, meanings), state.agents)
+
+    def speak(self, state: ChainState, generation: Array, agent: Agent, meanings: Array | None) -> Array:
+        """An agent's signals. Those of generation 0 come from the initial language, if one is given."""
+        spoken = encode(agent, meanings, self.on_cpu)
+        if self.initial == "naive":
+            return spoken
+        meanings = every_code(self.n) if meanings is None else meanings
+
+        def given() -> Array:
+            if isinstance(self.initial, Language):
+                return jnp.asarray(self.initial.signals)[meanings]
+            assert state.contact is not None
+            return origins.mixed_signals(state.contact, self.mix, meanings)
+
+        return lax.cond(generation == 0, given, lambda: spoken)
+
+    def learner(self) -> Learner:
+        return Learner(
+            self.n,
+            self.signal_n,
+            self.hidden,
+            self.supervised,
+            self.unsupervised(),
+            self.capacity,
+            self.optimizer,
+            self.loss,
+        )
+
+    def contact_matrix(self) -> Array:
+        return communities.contact_matrix(self.contacts, self.agents, self.communities, self.cross_talk)
+
+    def _each_agent(self, key: PRNGKeyArray, function: Callable[..., Any], *arrays: Array) -> Any:
+        return jax.vmap(lambda agent, *rows: function(draws.substream(key, agent), *rows))(
+            jnp.arange(self.agents), *arrays
+        )
+
+    def _enrol(self, key: PRNGKeyArray) -> tuple[Agent, Syllabus]:
+        """A naive pupil, and the meanings that it will meet."""
+        taught = draws.distinct(
+            draws.substream(key, _TAUGHT), self.n, self.bottleneck, self.capacity.bottleneck
+        )
+        observed, auto_size, auto_steps = self.observations(draws.substream(key, _OBSERVED), taught)
+        rate = 0 if self.learning_rate is None else self.learning_rate
+        schedule = Schedule(
+            jnp.int32(self.bottleneck), jnp.int32(self.epochs), jnp.int32(auto_steps), jnp.float32(rate)
+        )
+        order = jax.random.key_data(draws.substream(key, _ORDER))
+        syllabus = Syllabus(order, Pairs(taught, None), Pairs(observed, None), jnp.int32(auto_size), schedule)
+        return naive_agent(draws.substream(key, _WEIGHTS), self.learner()), syllabus
+
+    def _teach(
+        self, key: PRNGKeyArray, state: ChainState, purpose: int, meanings: UInt32[Array, "pupil pair"]
+    ) -> Pairs:
+        """Pairs each meaning with the signal of a tutor drawn for it. Only these meanings are encoded."""
+        if self.agents == 1:
+            return Pairs(meanings, self.signals(state, meanings[0]))
+        tutors = self._each_agent(
+            key,
+            lambda key, shares: communities.draw_tutors(
+                draws.substream(key, _TUTORS, purpose), shares, meanings.shape[1]
+            ),
+            self.contact_matrix(),
+        )
+        # A community teaches more pairs than a small language has.
+        if self.signal_n <= _LARGEST_SHARED_TABLE:
+            return Pairs(meanings, self.signals(state)[tutors, meanings])
+        spoken = self.signals(state, meanings.ravel())
+        return Pairs(meanings, jnp.take_along_axis(spoken, tutors.reshape(1, -1), 0).reshape(meanings.shape))
+
+    def _trainer(self) -> training.BatchTrainer:
+        if self.kernel == "pallas":
+            from ilm_jax.iterated.kernel import train_fused
+
+            return functools.partial(train_fused, interpret=self.on_cpu)
+        return training.train_in_tiles if self.on_cpu else training.train_together
+
+    def choose_kernel(self, device: Any, requested: str) -> str:
+        return choose_kernel(self.ready().learner(), device, requested)
+
+    def why_no_goal(self) -> str | None:
+        if self.measure_sample:
+            return (
+                f"expressivity needs exact measures: use `measure_sample=0`, up to `n={self.largest_exact_n}`"
+            )
+        return None
+
+    def diverged(self, state: ChainState) -> Array:
+        return any_leaf(lambda weights: ~jnp.isfinite(weights), state.agents)
+
+    def baseline_names(self) -> tuple[str, ...]:
+        return scoring.XCS[1:] if self.measure_sample else scoring.XCS
+
+    def baseline(self, mapper: Mapper = map) -> dict[str, float]:
+        """The mean raw measures of naive agents of these sizes: the y0 of the bias correction."""
+        self = self.ready()
+        return scoring.naive_baseline(self.learner(), self.measure_sample, self.on_cpu, mapper)
+
+    def correct(self, measures: Measures, baseline: dict[str, Any]) -> Measures:
+        return scoring.corrected(measures, baseline)
+
+    def coordinates(self) -> dict[str, list[Any]]:
+        return {
+            "network": [task.name for task in self.learner().tasks],
+            "epoch": list(range(1, self.capacity.epochs + 1)),
+        }
+
+    def notes(self) -> list[str]:
+        if not self.measure_sample:
+            return []
+        exact = " (`measure_sample=0` is exact)" * (
+            self.table_bits(self.n, self.signal_n) <= self.largest_exact_n
+        )
+        return [
+            f"At n = {self.n}, measures are estimated from {self.measure_sample} meanings{exact}, "
+            "and expressivity is not recorded."
+        ]
+
+    def annotations(self) -> dict[str, dict[str, str]]:
+        return (
+            dict.fromkeys(scoring.ESTIMATED, {"estimate": "from measure_sample meanings"})
+            if self.measure_sample
+            else {}
+        )
+
+    def cost(self) -> float:
+        bottleneck, epochs, _, auto_steps = self.sizes()
+        return bottleneck * epochs * auto_steps * self.agents * self.signal_n * self.hidden
+
+    def batch_invariant(self) -> bool:
+        return self.learner().is_standard
+
+    def cpu_batch(self) -> int:
+        return max(1, training.cpu_lanes(self.signal_n, self.hidden) // self.agents)
+
+    def workspace(self) -> tuple[int, int]:
+        bottleneck, epochs, auto_size, auto_steps = self.capacity
+        examples = bottleneck + auto_size
+        stepping = 64 * examples + 8 * self.agents * examples + 64 * self.hidden * self.signal_n
+        if self.kernel == "pallas":
+            stepping += 24 * epochs * bottleneck * (auto_steps + 4)
+        if not self.on_cpu:
+            stepping += 4 * examples * (self.hidden + 2 * self.signal_n)
+        meanings = self.measure_sample or 2**self.n
+        measuring = (16 * self.agents + 8) * meanings + (
+            0 if self.on_cpu else 8 * min(meanings, 2**20) * (self.hidden + self.n)
+        )
+        return self.agents * stepping, measuring + 8 * (
+            self.n + self.signal_n
+        ) * self.measure_sample + 2**24 * self.field_measures

@@ -1,0 +1,145 @@
+"""Measuring a generation, and correcting for what naive agents would score."""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, PRNGKeyArray
+
+from ilm_jax import compiler, draws
+from ilm_jax.iterated import field_measures, measures
+from ilm_jax.iterated.agents import decode, encode, naive_agent
+from ilm_jax.iterated.bits import every_code
+from ilm_jax.iterated.communities import agreements, community_measures
+from ilm_jax.iterated.learning import Learner
+from ilm_jax.iterated.lessons import Capacity
+from ilm_jax.iterated.origins import parent_signals
+from ilm_jax.model import Mapper, Measures
+
+if TYPE_CHECKING:
+    from ilm_jax.iterated.chain import Chain, ChainState
+
+XCS = ("expressivity", "compositionality", "stability")
+PER_AGENT = tuple(f"{raw}agent_{name}" for raw in ("", "raw_") for name in XCS[:2])
+ESTIMATED = (
+    *(
+        f"{raw}{name}"
+        for raw in ("", "raw_")
+        for name in ("compositionality", "agent_compositionality", "stability")
+    ),
+    *("intelligibility", "round_trip", "similarity_a", "similarity_b"),
+    *("agreement_within", "agreement_between", "distinct_languages"),
+    *("simple_compositionality", "positional_disentanglement", "topographic_similarity"),
+)
+NAIVE_PAIRS = 20
+_BASELINE_SEED = 20231201
+_baselines: dict[tuple[Any, ...], dict[str, float]] = {}
+
+
+def measure(chain: "Chain", key: PRNGKeyArray, state: "ChainState") -> Measures:
+    """Means over the generation's agents. Each is compared with tutors as often as it hears them."""
+    sample = _sample(key, chain.n, chain.measure_sample)
+    meanings = every_code(chain.n) if sample is None else sample
+    speakers = jax.tree.map(lambda *both: jnp.concatenate(both), state.tutors, state.agents)
+    generations = jnp.repeat(state.generation - jnp.array([1, 0]), chain.agents)
+    languages = lax.map(lambda pair: chain.speak(state, *pair, sample), (generations, speakers))
+    before, now = languages[: chain.agents], languages[chain.agents :]
+
+    def as_heard(by_pupil_and_tutor: Array) -> Array:
+        # Averaging the shortfall keeps perfect agreement at exactly 1.
+        shortfall = (chain.contact_matrix() * (1 - by_pupil_and_tutor)).sum(1).mean()
+        return jnp.where(state.generation > 0, 1 - shortfall, jnp.nan)
+
+    def describe(signals: Array) -> Measures:
+        return _describe(key, sample, signals, chain.n, chain.signal_n, chain.field_measures)
+
+    by_agent = lax.map(describe, now)
+    result = {name: values.mean() for name, values in by_agent.items()}
+    result["raw_stability"] = as_heard(agreements(now, before))
+    result["intelligibility"] = jnp.float32(jnp.nan)
+    if "decoder" in state.agents:
+
+        def understood(pupil: tuple[Any, Array]) -> Array:
+            heard = before if sample is None else jnp.concatenate([before, pupil[1][None]])
+            return measures.share(decode(pupil[0], heard, chain.on_cpu) == meanings[None])
+
+        shares = lax.map(understood, (state.agents, now))
+        result["intelligibility"] = as_heard(shares[:, : chain.agents])
+        if sample is not None:
+            # A given first language has no decoder of its own.
+            own_decoder = (state.generation > 0) | (chain.initial == "naive")
+            result["round_trip"] = jnp.where(own_decoder, shares[:, -1].mean(), jnp.nan)
+    if state.contact is not None:
+        result["similarity_a"], result["similarity_b"] = agreements(
+            parent_signals(state.contact, meanings), now
+        ).mean(1)
+    if chain.agents > 1:
+        result |= community_measures(now, chain.communities)
+        result |= {f"raw_agent_{name}": by_agent[f"raw_{name}"] for name in XCS if f"raw_{name}" in by_agent}
+    return result
+
+
+def _sample(key: PRNGKeyArray, n: int, size: int) -> Array | None:
+    return draws.distinct(draws.substream(key, 0), n, size, size) if size else None
+
+
+def _describe(
+    key: PRNGKeyArray, sample: Array | None, signals: Array, n: int, signal_n: int, field: bool
+) -> Measures:
+    """The measures of one language alone."""
+    result = {}
+    if sample is None:
+        counts = measures.count_table(signals, signal_n)
+        result["raw_expressivity"] = measures.expressivity(signals, signal_n)
+    else:
+        counts = measures.count_pairs(sample, signals, n, signal_n)
+    result["raw_compositionality"] = measures.compositionality(counts)
+    if field:
+        meanings = every_code(n) if sample is None else sample
+        result["topographic_similarity"] = field_measures.topographic_similarity(
+            draws.substream(key, 1), meanings, signals
+        )
+        result["positional_disentanglement"] = field_measures.positional_disentanglement(counts)
+        result["simple_compositionality"] = measures.simple_compositionality(counts)
+    return result
+
+
+def corrected(raw: Measures, baseline: dict[str, Any]) -> Measures:
+    """Adds the corrected measures and, if expressivity is known, whether the language is XCS."""
+    result = dict(raw)
+    for name, naive in baseline.items():
+        for scope in ("", "agent_"):
+            if f"raw_{scope}{name}" in raw:
+                result[scope + name] = measures.bias_corrected(raw[f"raw_{scope}{name}"], naive)
+    if "expressivity" in result:
+        result["xcs"] = jnp.stack([result[name] > measures.XCS_THRESHOLD for name in XCS]).all(0)
+    return result
+
+
+def naive_baseline(learner: Learner, sample: int, on_cpu: bool, mapper: Mapper) -> dict[str, float]:
+    """Means over 40 naive agents, and 20 pairs for stability. They are the same for every seed."""
+    sizes = Learner(learner.n, learner.signal_n, learner.hidden, learner.supervised, (), Capacity(1, 1))
+    settings = (sizes, sample, on_cpu)
+    if settings not in _baselines:
+        pairs = list(mapper(lambda pair: jax.device_get(_naive_pair(pair, *settings)), range(NAIVE_PAIRS)))
+        _baselines[settings] = {
+            name.removeprefix("raw_"): float(np.mean([pair[name] for pair in pairs], dtype=np.float64))
+            for name in pairs[0]
+        }
+    return dict(_baselines[settings])
+
+
+@functools.partial(compiler.jit, static_argnames=("learner", "sample_size", "on_cpu"))
+def _naive_pair(pair: Array, learner: Learner, sample_size: int, on_cpu: bool) -> Measures:
+    key = draws.substream(draws.as_philox(np.array([0, _BASELINE_SEED], np.uint32)), pair)
+    sample = _sample(key, learner.n, sample_size)
+
+    def score(number: Array) -> tuple[Array, Measures]:
+        signals = encode(naive_agent(draws.substream(key, number), learner), sample, on_cpu)
+        return signals, _describe(key, sample, signals, learner.n, learner.signal_n, False)
+
+    (first, second), scores = lax.map(score, jnp.arange(1, 3))
+    return {**scores, "raw_stability": measures.share(first == second)}

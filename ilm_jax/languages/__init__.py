@@ -1,0 +1,1 @@
+"""Languages as tables and files, and their scores."""

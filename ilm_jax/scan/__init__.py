@@ -1,0 +1,1 @@
+"""The one driver for every model: scans, batches, devices, checkpoints and results."""

@@ -1,0 +1,37 @@
+"""A scan as the flags that repeat or resume it."""
+
+import numbers
+from typing import Any
+
+from ilm_jax.model import model_name
+from ilm_jax.scan.describe import describe
+from ilm_jax.scan.grid import Grid, given_settings
+from ilm_jax.scan.manifest import Request
+
+_FROM_PYTHON = "# No flags can express this run. Resume it with the Python call that made it.\n"
+
+
+def flagfile_text(grid: Grid, request: Request) -> str:
+    values = {name: [value] for name, value in given_settings(grid.base).items() if name not in grid.axes}
+    if request.clock == "generation" and "model" not in grid.axes:
+        values = {"model": [model_name(grid.base)], **values}
+    values |= {name: [place[name] for place in places] for name, places in grid.axes.items()}
+    values |= {name: [value] for name, value in request.flags().items()}
+    words = {name: [_word(value) for value in listed] for name, listed in values.items()}
+    built_in = all(type(point).__module__.startswith("ilm_jax.") for point in grid.points)
+    together = any(len(places[0]) > 1 for places in grid.axes.values())
+    if grid.derived or together or not built_in or not all(map(all, words.values())):
+        return _FROM_PYTHON
+    # A trailing comma makes an axis of a single value.
+    return "".join(
+        f"--{name}={','.join(listed)}{',' * (name in grid.axes and len(listed) == 1)}\n"
+        for name, listed in words.items()
+    )
+
+
+def _word(value: Any) -> str:
+    """Empty if no flag can say it."""
+    value = getattr(value, "source", value)
+    if getattr(value, "shape", None) == () or isinstance(value, numbers.Real):
+        return str(describe(value)).lower()
+    return value if isinstance(value, str) else ""

@@ -1,0 +1,69 @@
+"""Finding one's way around a Dataset of results."""
+
+import json
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ilm_jax.errors import SettingError
+from ilm_jax.scan.groups import unpack_states
+
+
+def scan_axes(result: xr.Dataset) -> list[str]:
+    """The scanned settings that are still dimensions."""
+    return [str(dim) for dim in result["diverged"].dims if dim != "replicate"]
+
+
+def setting_of(result: xr.Dataset, name: str) -> Any:
+    """A setting's value in results that have just one."""
+    return result[name].item() if name in result.coords else result.attrs[name]
+
+
+def select(result: xr.Dataset, where: dict[str, Any]) -> xr.Dataset:
+    """`result.sel`, with messages that list the choices."""
+    dims = [dim for dim in (*scan_axes(result), "replicate", result.attrs["clock"]) if dim in result.dims]
+    for name, value in where.items():
+        if name not in dims:
+            raise SettingError(f"These results do not vary over {name}: choose among {', '.join(dims)}.")
+        if value not in result[name].values.tolist():
+            raise SettingError(
+                f"These results have no {name} of {value}: choose from {_listing(result[name].values)}."
+            )
+    return result.sel(where)
+
+
+def one_point(result: xr.Dataset, where: dict[str, Any]) -> xr.Dataset:
+    result = select(result, where)
+    for name in scan_axes(result):
+        if result.sizes[name] > 1:
+            values = result[name].values
+            raise SettingError(
+                f"Choose one {name} from {_listing(values)}: as {name}={values[0]}, or with the flag `at={name}={values[0]}`."
+            )
+    return result.isel(dict.fromkeys(scan_axes(result), 0))
+
+
+def one_lineage(result: xr.Dataset, where: dict[str, Any]) -> xr.Dataset:
+    """A point of the scan and a replicate, the first unless another is named."""
+    return one_point(result, where).isel(replicate=0, missing_dims="ignore")
+
+
+def last_state(result: xr.Dataset, **where: Any) -> dict[str, Any]:
+    """One lineage's last state, as nested dictionaries of arrays."""
+    lineage = one_lineage(result, where)
+    if "last_state" not in lineage:
+        raise SettingError("These results have no last states yet: finish the run first.")
+    layout = json.loads(lineage["last_state"].attrs["layouts"])[setting_of(lineage, "state_layout")]
+    state: dict[str, Any] = {}
+    for (path, _, _), leaf in zip(layout, unpack_states(lineage["last_state"].values, layout), strict=True):
+        *parents, name = path.split("/")
+        node = state
+        for parent in parents:
+            node = node.setdefault(parent, {})
+        node[name] = leaf.copy()
+    return state
+
+
+def _listing(values: np.ndarray) -> str:
+    return ", ".join(map(str, values if len(values) <= 12 else [*values[:6], "...", values[-1]]))

@@ -1,0 +1,129 @@
+"""The one call that runs a scan."""
+
+import os
+import signal
+import warnings
+from typing import TYPE_CHECKING
+
+from ilm_jax.errors import IlmWarning, Interrupted, SettingError, tell
+from ilm_jax.model import Model, model_name
+from ilm_jax.scan.folder import Folder
+from ilm_jax.scan.grid import Grid, Sweep, make_grid
+from ilm_jax.scan.hosts import Hosts
+from ilm_jax.scan.machine import make_machine
+from ilm_jax.scan.manifest import Request
+from ilm_jax.scan.scan import Scan
+from ilm_jax.scan.sizing import require_room_for_times
+from ilm_jax.scan.streams import LARGEST_SEED
+from ilm_jax.settings import one_of, real, whole
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+KERNELS = ("auto", "xla", "pallas")
+_LONGEST_RUN = 10**9
+
+
+def simulate(
+    model: Model,
+    sweep: Sweep | None = None,
+    *,
+    replicates: int | None = None,
+    generations: int | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    measure_every: int | None = None,
+    stop_at_xcs: bool = False,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    checkpoint_seconds: float = 30,
+    device_count: int | None = None,
+    threads: int | None = None,
+    kernel: str = "auto",
+    hosts: Hosts | None = None,
+    progress: bool = True,
+) -> "xr.Dataset":
+    """Runs every replicate at every point of a scan, and returns the measures.
+
+    Args:
+        model: The settings that the scan does not vary.
+        sweep: For each scanned setting, its values. A tuple of names varies together, with a tuple
+            of values for each place. A function computes its setting from those that its parameters
+            name. "model" scans over models or their names.
+        replicates: Lineages at each point: 25 for a chain, and 20 for the game.
+        generations: The length of a chain: 50.
+        steps: The length of a game: 10,000.
+        seed: With the replicate's number, it fixes a lineage's random stream.
+        measure_every: The time between measurements. The first and last times are always measured.
+        stop_at_xcs: Stop each lineage at its first measured XCS generation.
+        out: A folder for results and checkpoints. The same call resumes it, and a larger one extends it.
+        overwrite: Replace the run in `out`.
+        checkpoint_seconds: The time between saves.
+        device_count: How many local devices to use: all.
+        threads: How many CPU cores to use: all.
+        kernel: "auto", "xla", or "pallas" for the fused GPU kernel.
+        hosts: Share the scan among several processes, which all make this call with one `out`.
+        progress: Show a progress bar.
+    """
+    grid = make_grid(model, sweep or {})
+    length = _length(model, generations, steps)
+    request = Request(
+        clock=model.clock,
+        length=length,
+        measure_every=whole(
+            "measure_every", _or(measure_every, model.default_measure_every), 1, _LONGEST_RUN
+        ),
+        replicates=whole("replicates", _or(replicates, model.default_replicates), 1, 2**31 - 1),
+        seed=whole("seed", seed, 0, LARGEST_SEED),
+        goal=model.goal,
+        stop_at_goal=bool(stop_at_xcs),
+    )
+    checkpoint_seconds = real("checkpoint_seconds", checkpoint_seconds, 0)
+    one_of("kernel", kernel, KERNELS)
+    if stop_at_xcs:
+        _require_goal(grid)
+    require_room_for_times(request, len(grid.points))
+    folder = None if out is None else Folder(out)
+    if hosts is not None:
+        if folder is None:
+            raise SettingError("Several hosts meet in a shared folder: give them all the same `out`.")
+        hosts.join()
+
+    scan = Scan(grid, request, make_machine(device_count, threads), kernel, hosts is not None, progress)
+    try:
+        result = (
+            scan.run_in_memory() if folder is None else scan.run_in(folder, overwrite, checkpoint_seconds)
+        )
+    except Interrupted as interruption:
+        if interruption.signal_number != signal.SIGTERM:
+            raise
+        tell(str(interruption))
+        raise SystemExit(128 + signal.SIGTERM) from None
+    if diverged := int(result["diverged"].sum()):
+        warnings.warn(
+            f"{diverged} of {result['diverged'].size} lineages diverged to NaN or infinity. They are marked as diverged, "
+            "and not scored from then on. A lower `learning_rate` may help.",
+            IlmWarning,
+            stacklevel=2,
+        )
+    return result
+
+
+def _or(value: int | None, default: int) -> int:
+    return default if value is None else value
+
+
+def _length(model: Model, generations: int | None, steps: int | None) -> int:
+    lengths = {"generations": generations, "steps": steps}
+    name = "generations" if model.clock == "generation" else "steps"
+    length = lengths.pop(name)
+    for other, value in lengths.items():
+        if value is not None:
+            raise SettingError(f"{model_name(model)} has no `{other}`: use `{name}`.")
+    return whole(name, _or(length, model.default_length), 1, _LONGEST_RUN)
+
+
+def _require_goal(grid: Grid) -> None:
+    for point in grid.points:
+        if (reason := point.why_no_goal()) is not None:
+            raise SettingError(f"`stop_at_xcs` cannot be used, because {reason}.")

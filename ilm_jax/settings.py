@@ -1,0 +1,69 @@
+"""Declaring a model's settings, and refusing impossible values."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import jax
+from flax import struct
+
+from ilm_jax.errors import SettingError
+
+
+def setting(default: Any, help: str = "", *, static: bool = False) -> Any:
+    """Declares a setting. A static one fixes shapes or code, so each of its values compiles apart."""
+    return struct.field(pytree_node=not static, default=default, metadata={"help": help})
+
+
+def internal(default: Any) -> Any:
+    """Declares a static field that the library fills in. It is not a setting."""
+    return struct.field(
+        pytree_node=False, default=default, kw_only=True, repr=False, metadata={"internal": True}
+    )
+
+
+def setting_fields(model: Any) -> dict[str, dataclasses.Field]:
+    """The settings of a model or a model class, by name."""
+    return {field.name: field for field in dataclasses.fields(model) if "internal" not in field.metadata}
+
+
+def impossible(name: str, value: Any, allowed: str) -> SettingError:
+    return SettingError(f"`{name}={value}` is not allowed: use {allowed}.")
+
+
+def whole(name: str, value: Any, low: int, high: int, why: str = "") -> Any:
+    """Returns the value as an int, or refuses it. A traced value passes unchecked."""
+    if isinstance(value, jax.core.Tracer):
+        return value
+    value = _unboxed(value)
+    if not (_is_finite(value) and value == int(value) and low <= value <= high):
+        raise impossible(name, value, f"a whole number from {low} to {high}{why}")
+    return int(value)
+
+
+def real(name: str, value: Any, low: float, high: float = math.inf, *, above: bool = False) -> Any:
+    """Returns the value as a float, or refuses it. `above` excludes `low` itself."""
+    if isinstance(value, jax.core.Tracer):
+        return value
+    value = _unboxed(value)
+    if not (_is_finite(value) and low <= value <= high) or (above and value == low):
+        least = f"above {low:g}" if above else f"of at least {low:g}"
+        most = f" and at most {high:g}" if high < math.inf else ""
+        raise impossible(name, value, f"a number {least}{most}")
+    return float(value)
+
+
+def one_of(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise impossible(name, value, "one of " + ", ".join(choices))
+    return value
+
+
+def _unboxed(value: Any) -> Any:
+    return value.item() if getattr(value, "shape", None) == () else value
+
+
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and -math.inf < value < math.inf
