@@ -30,7 +30,7 @@ _EXPORTS = {
         *("expressivity", "compositionality", "stability", "intelligibility"),
         *("simple_compositionality", "positional_disentanglement", "topographic_similarity", "mantel_test"),
     ],
-    "analysis.lineages": ["last_agent", "last_language", "populations"],
+    "analysis.lineages": ["last_agent", "last_language", "last_tutor", "populations"],
     "analysis.xcs": ["best_bottleneck", "fit_bottleneck_line", "generations_to_xcs"],
     "analysis.statistics": ["paired_difference"],
     "analysis.summary": ["summarise"],

@@ -17,11 +17,22 @@ from ilm_jax.settings import whole
 
 def last_agent(result: xr.Dataset, agent: int = 0, **where: Any) -> Agent:
     """The networks of an agent of the last generation that a chain reached."""
+    return _member(last_state(result, **where), "agents", agent)
+
+
+def last_tutor(result: xr.Dataset, agent: int = 0, **where: Any) -> Agent:
+    """The networks of an agent of the generation before."""
     state = last_state(result, **where)
-    if "agents" not in state:
+    if state.get("generation") == 1 and setting_of(one_lineage(result, where), "initial") != "naive":
+        raise SettingError("This tutor is the initial language, which has no networks.")
+    return _member(state, "tutors", agent)
+
+
+def _member(state: dict[str, Any], generation: str, agent: int) -> Agent:
+    if generation not in state:
         raise SettingError("These results are not of an iterated learning model, so they hold no languages.")
-    agent = whole("agent", agent, 0, len(jax.tree.leaves(state["agents"])[0]) - 1)
-    return jax.tree.map(lambda weights: weights[agent], state["agents"])
+    agent = whole("agent", agent, 0, len(jax.tree.leaves(state[generation])[0]) - 1)
+    return jax.tree.map(lambda weights: weights[agent], state[generation])
 
 
 def last_language(result: xr.Dataset, agent: int = 0, **where: Any) -> Language:

@@ -10,6 +10,7 @@ import optax
 from ilm_jax.errors import SettingError
 from ilm_jax.iterated.communities import CONTACTS, checked_matrix
 from ilm_jax.iterated.lessons import Capacity
+from ilm_jax.iterated.networks import padded_width
 from ilm_jax.languages.table import Language
 from ilm_jax.model import Model
 from ilm_jax.settings import impossible, internal, one_of, real, setting, whole
@@ -158,6 +159,10 @@ class ChainSettings(Model):
     def stack(cls, models: Sequence[Self]) -> Self:
         models = [model.resolve() for model in models]
         capacity = Capacity(*np.max([model.sizes() for model in models], axis=0).tolist())
+        # Round sizes let a run with a slightly different bottleneck reuse the compiled program.
+        capacity = capacity._replace(
+            bottleneck=padded_width(capacity.bottleneck), auto_size=padded_width(capacity.auto_size)
+        )
         return jax.tree.map(lambda *values: np.stack(values), *(model.padded(capacity) for model in models))
 
     def ready(self) -> Self:

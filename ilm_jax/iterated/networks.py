@@ -62,7 +62,7 @@ _sigmoid_layer.defvjp(_forward, _backward)
 
 
 def padded_width(units: int) -> int:
-    """GPU kernels hold only arrays whose sizes are powers of two."""
+    """The next power of two. A GPU kernel can hold arrays of no other size."""
     return 1 << (units - 1).bit_length()
 
 

@@ -35,7 +35,7 @@ ESTIMATED = (
     *("simple_compositionality", "positional_disentanglement", "topographic_similarity"),
 )
 NAIVE_PAIRS = 20
-_BASELINE_SEED = 20231201
+_BASELINE_SEED = 0
 _baselines: dict[tuple[Any, ...], dict[str, float]] = {}
 
 

@@ -1,8 +1,10 @@
 """Writing and reading one Orbax checkpoint of some lineages' states."""
 
+import contextlib
 import functools
 import logging
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +16,14 @@ _CHECKSUM = "checksum"
 
 def write_snapshot(path: Path, arrays: dict[str, np.ndarray]) -> None:
     """Atomic: Orbax writes a temporary folder, then renames it."""
-    _checkpointer().save(path.absolute(), {**arrays, _CHECKSUM: _checksum(arrays)})
+    with _checkpointer() as checkpointer:
+        checkpointer.save(path.absolute(), {**arrays, _CHECKSUM: _checksum(arrays)})
 
 
 def read_snapshot(path: Path) -> dict[str, np.ndarray]:
     """Raises if any byte of an array has changed."""
-    arrays = dict(_checkpointer().restore(path.absolute()))
+    with _checkpointer() as checkpointer:
+        arrays = dict(checkpointer.restore(path.absolute()))
     if arrays.pop(_CHECKSUM) != _checksum(arrays):
         raise ValueError("its checksum does not match")
     return arrays
@@ -42,13 +46,24 @@ def orbax() -> Any:
     return orbax.checkpoint
 
 
-def _checkpointer() -> Any:
+@contextlib.contextmanager
+def _checkpointer() -> Iterator[Any]:
     ocp = orbax()
     # Each host saves its own lineages, without waiting for the others.
     host = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(
         primary_host=host, active_processes={host}, barrier_sync_key_prefix=f"host{host}"
     )
-    return ocp.Checkpointer(
-        ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone
-    )
+    logger = logging.getLogger("absl")
+    logger.addFilter(_is_not_chatter)
+    try:
+        yield ocp.Checkpointer(
+            ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone
+        )
+    finally:
+        logger.removeFilter(_is_not_chatter)
+
+
+def _is_not_chatter(record: logging.LogRecord) -> bool:
+    """Under `absl.app`, Orbax would log dozens of lines for each save."""
+    return record.levelno >= logging.WARNING or "orbax" not in record.pathname

@@ -1,0 +1,1 @@
+"""The same models, written the ordinary way. They share no code with the library."""

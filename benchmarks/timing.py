@@ -1,0 +1,82 @@
+"""Timing, and printing one table."""
+
+import os
+import platform
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+from absl import app, logging
+
+import ilm_jax as ilm
+
+
+class Process(NamedTuple):
+    seconds: float
+    gigabytes: float
+
+
+def start(main: Callable[[], None]) -> None:
+    logging.set_verbosity(logging.WARNING)
+    app.run(lambda _: main())
+
+
+def warm_seconds(work: Callable[[], Any], repeats: int = 3) -> float:
+    """The quickest of some runs, after one that compiles."""
+    jax.block_until_ready(work())
+    return min(seconds(work) for _ in range(repeats))
+
+
+def seconds(work: Callable[[], Any]) -> float:
+    started = time.perf_counter()
+    jax.block_until_ready(work())
+    return time.perf_counter() - started
+
+
+def simulate_seconds(model: ilm.Model, repeats: int = 3, **options: Any) -> float:
+    """A whole warm call, from planning to the Dataset."""
+    return warm_seconds(lambda: ilm.simulate(model, progress=False, **options), repeats)
+
+
+def whole_process(*arguments: str, cache: str, status: int = 0) -> Process:
+    """Runs Python with these arguments, and with its compilation cache in a given folder."""
+    started = time.perf_counter()
+    environment = {**os.environ, "JAX_COMPILATION_CACHE_DIR": cache}
+    with subprocess.Popen(
+        [sys.executable, *arguments], env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as process:
+        _, code, usage = os.wait4(process.pid, 0)
+    if os.waitstatus_to_exitcode(code) != status:
+        raise RuntimeError(f"{' '.join(arguments)} exited with {os.waitstatus_to_exitcode(code)}")
+    return Process(
+        time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    )
+
+
+class Table:
+    """Prints Markdown, a row at a time."""
+
+    def __init__(self, *columns: str):
+        device = jax.local_devices()[0].device_kind
+        print(
+            f"\njax {jax.__version__}, Python {platform.python_version()}, {os.cpu_count()} cores, {device}\n"
+        )
+        self.add(*columns)
+        self.add(*["---"] * len(columns))
+
+    def add(self, *cells: Any) -> None:
+        print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+    def compare(self, labels: Sequence[str], baseline: float, ours: float) -> None:
+        self.add(*labels, duration(baseline), duration(ours), f"{baseline / ours:,.1f}")
+
+
+def duration(seconds: float) -> str:
+    unit, scale = next(
+        pair for pair in (("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 0)) if seconds >= pair[1]
+    )
+    value = seconds / (scale or 1e-9)
+    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"

@@ -1,0 +1,113 @@
+"""What every experiment shares: its flags, its folder, and the paper's usual panels."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import xarray as xr
+from absl import app, flags, logging
+from matplotlib.figure import Figure
+
+import ilm_jax as ilm
+
+_OUT = flags.DEFINE_string("out", None, "The folder for runs and figures. Default: one under runs/.")
+_QUICK = flags.DEFINE_bool("quick", False, "Run a tiny version, to check that the script works.")
+_REPLICATES = flags.DEFINE_integer("replicates", None, "Replicates at each point, if not the usual number.")
+
+XCS = ("expressivity", "compositionality", "stability")
+T = TypeVar("T")
+
+
+def start(main: Callable[[], None]) -> None:
+    def run(_: list[str]) -> None:
+        ilm.cache_compilations()
+        try:
+            main()
+        except (ilm.IlmError, KeyboardInterrupt) as problem:
+            sys.exit(str(problem) or "Stopped.")
+
+    logging.set_verbosity(logging.WARNING)
+    app.run(run)
+
+
+def sized(full: T, quick: T) -> T:
+    return quick if _QUICK.value else full
+
+
+def folder() -> Path:
+    return Path(_OUT.value or Path("runs", sized("", "quick"), Path(sys.argv[0]).stem))
+
+
+def simulate(
+    name: str, model: ilm.Model, sweep: Any = None, replicates: int = 25, **options: Any
+) -> xr.Dataset:
+    """Runs, resumes or loads one of the experiment's scans."""
+    result = ilm.simulate(
+        model, sweep, replicates=_REPLICATES.value or sized(replicates, 3), out=folder() / name, **options
+    )
+    print(f"\n{name}\n{ilm.summarise(result)}")
+    return result
+
+
+def save(figure: Figure, suffix: str = "") -> None:
+    path = folder() / f"{Path(sys.argv[0]).stem}{suffix}.png"
+    ilm.save_figure(figure, path)
+    print(f"\nWrote {path}")
+
+
+def replicate_rows(results: Mapping[str, xr.Dataset], measures: Sequence[str] = XCS) -> Figure:
+    """A titled row for each result: thin replicates under a thick mean."""
+    figure, rows = ilm.page(len(results), len(measures))
+    for row, (title, result) in zip(rows, results.items(), strict=True):
+        row[0].set_title(title, loc="left", fontsize="medium")
+        for panel, name in zip(row, measures, strict=True):
+            ilm.draw_replicates(panel, result[name])
+    return figure
+
+
+def ribbon_rows(results: Mapping[str, xr.Dataset], early: int, late: int) -> Figure:
+    """A titled row for each scan: the late generation as a ribbon, and the early one dashed."""
+    figure, rows = ilm.page(len(results), len(XCS))
+    for row, (title, result) in zip(rows, results.items(), strict=True):
+        row[0].set_title(title, loc="left", fontsize="medium")
+        for panel, name in zip(row, XCS, strict=True):
+            ilm.draw_ribbon(panel, result[name].sel(generation=late), label=f"generation {late}")
+            ilm.draw_ribbon(
+                panel, result[name].sel(generation=early), label=f"generation {early}", dashed=True
+            )
+    rows[0, 0].legend(frameon=False, fontsize="small")
+    return figure
+
+
+def best_bottleneck_figure(scans: Mapping[int, xr.Dataset], published_line: tuple[float, float]) -> Figure:
+    """The best bottleneck against n, the time to XCS there, and the valleys whose floors they are."""
+    sizes = xr.DataArray(list(scans), dims="n")
+    best = xr.concat([ilm.best_bottleneck(scan).reset_coords(drop=True) for scan in scans.values()], sizes)
+    print(f"\n{best.to_dataframe().round(2).to_string()}")
+    figure, ((fit, times, valleys),) = ilm.page(1, 3)
+    fit.plot(sizes, best["bottleneck"], "ko")
+    fit.plot(sizes, published_line[0] * sizes + published_line[1], "--", color="0.5", label="published line")
+    if best["bottleneck"].notnull().all():
+        line = ilm.fit_bottleneck_line(list(scans.values()))
+        low, high = line.slope_interval
+        print(
+            f"slope {line.slope:.1f} (95% interval {low:.1f} to {high:.1f}), intercept {line.intercept:.1f}"
+        )
+        fit.plot(
+            sizes,
+            line.slope * sizes + line.intercept,
+            "k",
+            label=f"slope {line.slope:.1f} ({low:.1f} to {high:.1f})",
+        )
+    fit.set(xlabel="n", ylabel="best bottleneck")
+    fit.legend(frameon=False, fontsize="small")
+    times.errorbar(sizes, best["capped_mean"], best["standard_error"], fmt="ko-")
+    times.set(xlabel="n", ylabel="generations to XCS there", ylim=(0, None))
+    for n, scan in scans.items():
+        valleys.plot(
+            scan["bottleneck"], ilm.generations_to_xcs(scan)["capped_mean"], linewidth=1, label=f"n = {n}"
+        )
+    valleys.set(xlabel="bottleneck", ylabel="capped mean generations", yscale="log")
+    valleys.legend(frameon=False, fontsize="x-small", loc="upper left", bbox_to_anchor=(1, 1))
+    return figure

@@ -1,0 +1,21 @@
+"""Two communities of four: how much talk between them makes their languages merge?"""
+
+import common
+from common import sized
+
+import ilm_jax as ilm
+
+
+def main() -> None:
+    model = ilm.SemiSupervised(n=8, bottleneck=75, agents=sized(8, 4), communities=2)
+    shares = sized([0, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.12, 0.15, 0.2, 0.3, 0.5], [0, 0.5])
+    result = common.simulate("scan", model, {"cross_talk": shares}, generations=sized(60, 3))
+    merged = (result["agreement_between"].isel(generation=-1) > 0.5).mean("replicate")
+    print(
+        f"\nThe share of replicates whose communities agree on most meanings\n{merged.to_pandas().to_string()}"
+    )
+    common.save(ilm.plot(result, measures=["agreement_within", "agreement_between", "distinct_languages"]))
+
+
+if __name__ == "__main__":
+    common.start(main)

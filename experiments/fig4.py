@@ -1,0 +1,21 @@
+"""Fig. 4: the Obverter evolves an XCS language, best at a middling bottleneck."""
+
+import common
+from common import sized
+
+import ilm_jax as ilm
+
+
+def main() -> None:
+    # The figure's scan gave every pupil about 1,000 examples, though its text says 20 epochs.
+    sweep = {
+        "bottleneck": sized(range(10, 151, 10), range(40, 61, 10)),
+        "epochs": lambda bottleneck: round(1000 / bottleneck),
+    }
+    scan = common.simulate("scan", ilm.Obverter(n=8), sweep, generations=50)
+    common.save(common.replicate_rows({"A-C: bottleneck 50": scan.sel(bottleneck=50)}), "_abc")
+    common.save(common.ribbon_rows({"D-F": scan}, early=15, late=50), "_def")
+
+
+if __name__ == "__main__":
+    common.start(main)

@@ -1,0 +1,20 @@
+"""Fig. 5: the Obverter's best bottleneck against n."""
+
+import common
+from common import sized
+
+import ilm_jax as ilm
+
+
+def main() -> None:
+    scans = {}
+    for n in sized(range(6, 13), range(6, 8)):
+        bottlenecks = sized(range(20, min(2**n, 160) + 1, 4), range(40, 61, 10))
+        scans[n] = common.simulate(
+            f"n{n}", ilm.Obverter(n=n), {"bottleneck": bottlenecks}, generations=200, stop_at_xcs=True
+        )
+    common.save(common.best_bottleneck_figure(scans, published_line=(8.4, -11.5)))
+
+
+if __name__ == "__main__":
+    common.start(main)

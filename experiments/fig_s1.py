@@ -1,0 +1,25 @@
+"""Fig. S1: how the sizes of B and A matter at n = 10."""
+
+import common
+from common import sized
+
+import ilm_jax as ilm
+
+
+def main() -> None:
+    model = ilm.SemiSupervised(n=sized(10, 8), epochs=30)
+    bottlenecks = {"bottleneck": sized(range(10, 201, 10), range(75, 76))}
+    auto_sizes = {"auto_size": sized(range(50, 426, 25), range(225, 226))}
+    fixed_bottleneck = model.replace(bottleneck=100, epochs=sized(20, 30))
+    rows = {
+        "A-C: A is B": common.simulate("same", model.replace(auto_size="same"), bottlenecks, generations=19),
+        "D-F: |A| = 3 |B|": common.simulate(
+            "triple", model.replace(auto_ratio=3), bottlenecks, generations=19
+        ),
+        "G-I: |B| = 100": common.simulate("auto_size", fixed_bottleneck, auto_sizes, generations=19),
+    }
+    common.save(common.ribbon_rows(rows, early=4, late=19))
+
+
+if __name__ == "__main__":
+    common.start(main)
