@@ -108,7 +108,7 @@ def unpack_states(rows: np.ndarray, layout: Layout) -> list[np.ndarray]:
     for entry in layout:
         stop = start + state_bytes([entry])
         leaves.append(
-            np.ascontiguousarray(rows[..., start:stop]).view(entry[2]).reshape(*rows.shape[:-1], *entry[1])
+            np.ascontiguousarray(rows[..., start:stop]).view(entry[2]).reshape((*rows.shape[:-1], *entry[1]))
         )
         start = stop
     return leaves

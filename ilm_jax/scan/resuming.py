@@ -77,7 +77,7 @@ def inherit(manifest: Manifest, old: Manifest, earlier: list[GroupFacts | None],
             )
         facts.baseline = before.baseline
         if facts.kernel != before.kernel:
-            environment["kernel"] = f"{facts.kernel}, in place of {before.kernel}"
+            environment["kernel_change"] = f"{facts.kernel}, in place of {before.kernel}"
     changes = [
         f"{name} is now {value}"
         for name, value in environment.items()

@@ -1,0 +1,26 @@
+import os
+import shutil
+import tempfile
+
+import hypothesis
+import jax
+import pytest
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+hypothesis.settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+hypothesis.settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """Workers and child processes share one fresh compilation cache."""
+    if not hasattr(config, "workerinput"):
+        cache = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="ilm-jax-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+    jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@pytest.fixture
+def no_compiling(monkeypatch):
+    """Fails the test if the driver starts to run anything."""
+    monkeypatch.setattr("ilm_jax.scan.engine.Engine.run", lambda *_: pytest.fail("something was run"))

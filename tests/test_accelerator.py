@@ -1,0 +1,190 @@
+"""All that can be proved about the GPU and TPU paths without the hardware."""
+
+import contextlib
+import dataclasses
+import json
+import re
+
+import jax
+import numpy as np
+import optax
+import pytest
+from pupils import make_pupils, train_all
+from support import ROOT, python, random_network, simulate
+
+import ilm_jax as ilm
+from ilm_jax.compiler import compiler_options
+from ilm_jax.iterated import agents, kernel, kernel_choice
+from ilm_jax.iterated.learning import DECODE, DESCRIBE, ENCODE, OVERHEAR, Learner
+from ilm_jax.iterated.lessons import Capacity
+from ilm_jax.iterated.training import train_together
+from ilm_jax.scan import chunk, engine
+from ilm_jax.scan.grid import make_grid
+from ilm_jax.scan.groups import make_groups, state_bytes
+from ilm_jax.scan.machine import Machine
+from ilm_jax.scan.manifest import Request
+from ilm_jax.scan.sizing import batch_shape
+
+pytestmark = pytest.mark.accelerator
+needs_triton = pytest.mark.skipif(
+    not kernel_choice.has_triton(), reason="this JAX has no Pallas Triton back end"
+)
+
+CAPACITY = Capacity(7, 3, 9, 4)
+SMALL = Learner(3, 3, 3, (DECODE,), (), CAPACITY)
+
+
+@dataclasses.dataclass(frozen=True)
+class Accelerator:
+    platform: str = "gpu"
+
+    def memory_stats(self):
+        return {"bytes_limit": 60 * 2**30}
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        Learner(8, 8, 8, (DECODE,), (), CAPACITY),
+        Learner(32, 32, 3, (ENCODE,), (), CAPACITY),
+        Learner(20, 20, 30, (DECODE, ENCODE), (DESCRIBE,), CAPACITY),
+        Learner(3, 5, 6, (DECODE, ENCODE), (DESCRIBE, OVERHEAR), CAPACITY),
+    ],
+    ids=["obverter", "one_way", "semi_supervised", "both autoencoders"],
+)
+def test_the_interpreted_kernel_matches_xla_on_ragged_lessons(learner):
+    pupils = make_pupils(
+        learner, [(7, 3, 4, 5.0), (1, 1, 1, 1.0), (4, 2, 3, 2.0), (6, 3, 2, 0.5), (2, 3, 4, 5.0)]
+    )
+    fused = train_all(learner, lambda *arguments: kernel.train_fused(*arguments, interpret=True), pupils)
+    for got, expected in zip(
+        jax.tree.leaves(fused), jax.tree.leaves(train_all(learner, train_together, pupils)), strict=True
+    ):
+        np.testing.assert_allclose(got, expected, atol=2e-5)
+
+
+def lowered_chunk(model, platform, kernel_name):
+    """The driver's own program and batch shape, for a device that is not here."""
+    (group,) = make_groups(make_grid(model, {}).points)
+    group = group.placed("gpu" if platform == "cuda" else platform, kernel_name)
+    shape = batch_shape(group, 1000, Machine([Accelerator()] * 2))
+    runner = engine.Engine(group, None, shape, Request(model.clock, 5, 1, 1000, 0, None, False), None)
+    inputs = runner.inputs(
+        np.arange(3), np.zeros((3, state_bytes(group.layout)), np.uint8), [chunk.Span(0, 1, True)]
+    )
+    baseline = dict.fromkeys(group.first.baseline_names(), np.float32(0))
+    device = {"cuda": ("NVIDIA H100 80GB HBM3", None, "cuda"), "tpu": ("TPU v5", 1, "tpu")}[platform]
+    mesh = jax.sharding.AbstractMesh(
+        (1,), ("device",), (jax.sharding.AxisType.Auto,), abstract_device=jax.sharding.AbstractDevice(*device)
+    )
+    with jax.sharding.use_abstract_mesh(mesh):
+        traced = engine.advance.trace(*inputs, baseline, np.bool_(True), measure_batch=shape.measure_batch)
+        return traced.lower(lowering_platforms=(platform,)).as_text(), shape
+
+
+MODELS = {
+    "obverter": ilm.Obverter(n=20, measure_sample=0),
+    "one_way": ilm.OneWay(n=5, initial="contact", agents=3, field_measures=True),
+    "semi_supervised": ilm.SemiSupervised(n=20, hidden=30),
+    "game": ilm.CategoryGame(),
+}
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+def test_a_whole_chunk_lowers_in_full_precision_without_the_host(model, platform):
+    text, shape = lowered_chunk(model, platform, "xla")
+    assert shape.width > 64
+    assert "callback" not in text and "outfeed" not in text
+    assert all("HIGHEST" in line for line in text.splitlines() if "dot_general" in line)
+    assert compiler_options(platform) == {}
+
+
+@needs_triton
+@pytest.mark.parametrize(
+    "model",
+    [ilm.Obverter(), ilm.OneWay(n=16), ilm.SemiSupervised(n=20, hidden=30, autoencoder="both")],
+    ids=["8", "16", "20"],
+)
+def test_the_kernel_lowers_for_cuda_as_one_call(model):
+    text, _ = lowered_chunk(model, "cuda", "pallas")
+    assert sum("custom_call" in line and "triton" in line for line in text.splitlines()) == 1
+
+
+@pytest.mark.parametrize("network", ["encoder", "decoder"])
+def test_an_accelerators_large_blocks_give_the_same_language(network):
+    agent = {network: random_network(0, 11, 7, 11)}
+    encode = jax.jit(agents.encode, static_argnums=2)
+    for meanings in (None, np.arange(2**11, dtype=np.uint32)):
+        np.testing.assert_array_equal(encode(agent, meanings, False), ilm.language_of(agent).signals)
+
+
+@pytest.fixture
+def pretend_gpu(monkeypatch):
+    """A device that calls itself a GPU, on which the kernel is interpreted."""
+    fused = kernel.train_fused
+    monkeypatch.setattr(jax, "default_device", lambda _: contextlib.nullcontext())
+    monkeypatch.setattr(kernel_choice, "has_triton", lambda: True)
+    monkeypatch.setattr(
+        kernel, "train_fused", lambda *arguments, interpret: fused(*arguments, interpret=True)
+    )
+    return Accelerator()
+
+
+def test_auto_takes_the_kernel_only_on_a_gpu_that_passes_the_trial(pretend_gpu, capsys):
+    devices = (pretend_gpu, Accelerator("cpu"), Accelerator("tpu"))
+    assert [kernel_choice.choose_kernel(SMALL, device, "auto") for device in devices] == [
+        "pallas",
+        "xla",
+        "xla",
+    ]
+    assert kernel_choice.choose_kernel(SMALL, pretend_gpu, "xla") == "xla"
+    assert capsys.readouterr().err == ""
+
+
+def fails(*_, interpret):
+    raise RuntimeError("out of registers\nand more")
+
+
+def learns_nothing(learner, pupils, syllabi, interpret):
+    return pupils, train_together(learner, pupils, syllabi)[1]
+
+
+@pytest.mark.parametrize(
+    ("change", "patch", "reason"),
+    [
+        ({"optimizer": optax.adam}, None, "default optimiser"),
+        ({"loss": optax.huber_loss}, None, "default optimiser and loss"),
+        ({"hidden": 33}, None, "at most 32 units"),
+        ({}, (kernel_choice, "has_triton", lambda: False), "no Pallas Triton"),
+        ({}, (kernel, "train_fused", fails), "failed to compile .out of registers"),
+        ({}, (kernel, "train_fused", learns_nothing), "disagrees"),
+    ],
+)
+def test_auto_falls_back_in_one_line_and_pallas_refuses(
+    change, patch, reason, pretend_gpu, monkeypatch, capsys
+):
+    if patch:
+        monkeypatch.setattr(*patch)
+    learner = dataclasses.replace(SMALL, **change)
+    assert kernel_choice.choose_kernel(learner, pretend_gpu, "auto") == "xla"
+    (line,) = capsys.readouterr().err.splitlines()
+    assert re.search(reason, line)
+    with pytest.raises(ilm.SettingError, match=reason):
+        kernel_choice.choose_kernel(learner, pretend_gpu, "pallas")
+
+
+def test_a_resumed_run_keeps_its_kernel_unless_it_leaves_its_device(tmp_path):
+    model, options = ilm.OneWay(n=3, bottleneck=4, epochs=2), {"replicates": 2, "out": tmp_path}
+    simulate(model, generations=1, kernel="pallas", **options)
+    assert simulate(model, generations=2, **options).attrs["kernel"] == "pallas"
+    manifest = tmp_path / "checkpoints" / "run.json"
+    manifest.write_text(manifest.read_text().replace('"device": "cpu"', '"device": "H100"'))
+    moved = simulate(model, generations=3, **options)
+    assert moved.attrs["kernel"] == "xla"
+    assert "in place of pallas" in json.loads(moved.attrs["environments"])[-1]["kernel_change"]
+
+
+def test_the_accelerator_benchmark_runs_in_its_tiny_mode():
+    output = python(ROOT / "benchmarks" / "accelerator.py", "--tiny")
+    assert "agrees" in output and "DISAGREES" not in output and "category game" in output

@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+import xarray as xr
+from matplotlib.colors import to_hex
+from scipy.stats import ttest_rel
+from support import Walk, simulate
+
+import ilm_jax as ilm
+
+
+def xcs_result(times, bottlenecks, n=8):
+    times = xr.DataArray(times, {"bottleneck": bottlenecks}, ("bottleneck", "replicate"))
+    return xr.Dataset(
+        {"xcs_generation": times, "reached_xcs": times.notnull()},
+        attrs={"generations": 100, "finished": 1, "n": n},
+    )
+
+
+def test_capped_runs_are_never_averaged_in_silently():
+    result = xcs_result([[1, np.nan, np.nan], [10, 20, 30], [2, 4, np.nan]], [10, 20, 30])
+    summary = ilm.generations_to_xcs(result)
+    np.testing.assert_allclose(summary["reached"], [1 / 3, 1, 2 / 3])
+    np.testing.assert_allclose(summary["mean"], [np.nan, 20, np.nan])
+    np.testing.assert_allclose(summary["median"], [np.nan, 20, 4])
+    np.testing.assert_allclose(summary["capped_mean"], [67, 20, 106 / 3])
+    assert ilm.best_bottleneck(result)["bottleneck"] == 20
+    assert ilm.best_bottleneck(xcs_result([[np.nan] * 2] * 2, [10, 20]))["bottleneck"].isnull()
+    with pytest.raises(ilm.SettingError, match="unfinished"):
+        ilm.best_bottleneck(result.assign_attrs(finished=0))
+
+
+def test_a_flat_valley_gives_the_fitted_line_a_wide_interval():
+    rng, bottlenecks = np.random.default_rng(0), np.arange(20, 140, 5)
+
+    def line(steepness):
+        valleys = {n: 20 + steepness * abs(bottlenecks - (10 * n - 5)) for n in range(6, 13)}
+        return ilm.fit_bottleneck_line(
+            [
+                xcs_result(rng.normal(valley[:, None], 1, (24, 25)), bottlenecks, n)
+                for n, valley in valleys.items()
+            ]
+        )
+
+    sharp, flat = line(1), line(0.005)
+    assert (sharp.slope, sharp.intercept, *sharp.slope_interval) == pytest.approx((10, -5, 10, 10))
+    assert flat.slope_interval[1] - flat.slope_interval[0] > 5
+
+
+def test_paired_differences_match_scipy():
+    values = xr.DataArray(
+        np.random.default_rng(0).normal(size=(2, 12)), {"hedges": ["none", "very"]}, ("hedges", "replicate")
+    )
+    got = ilm.paired_difference(values, hedges="none").sel(hedges="very")
+    assert (got["low"].item(), got["high"].item()) == pytest.approx(
+        ttest_rel(values[1], values[0]).confidence_interval()
+    )
+
+
+def test_a_chain_is_drawn_as_thin_replicates_under_a_thick_mean():
+    result = simulate(ilm.Obverter(bottleneck=50), generations=5)
+    figure = ilm.plot(result)
+    expected = {"expressivity": "#1f5fbf", "compositionality": "#f08c00", "stability": "#800000"}
+    for panel, (name, colour) in zip(figure.axes, expected.items(), strict=True):
+        *thin, mean = panel.lines
+        assert (panel.get_ylabel(), to_hex(mean.get_color()), len(thin)) == (name, colour, 25)
+        assert mean.get_linewidth() > 3 * thin[0].get_linewidth()
+        np.testing.assert_allclose(mean.get_ydata(), result[name].mean("replicate"))
+    np.testing.assert_array_equal(
+        ilm.plot(result, "language").axes[0].images[0].get_array(),
+        ilm.fact_word_map(ilm.last_language(result)),
+    )
+    assert "1 replicate" in ilm.plot(result.sel(replicate=3)).get_suptitle()
+
+
+def test_scans_are_drawn_as_ribbons_series_and_heat_maps(tmp_path):
+    result = simulate(
+        Walk(),
+        {"note": ["a", "_b"], "drift": [1.0, 0.0, 2.0], "walkers": [2, 3]},
+        replicates=3,
+        generations=9,
+    )
+    mean = result["move"].isel(generation=-1).mean("replicate").sortby("drift")
+
+    def first_panel(selection):
+        figure = ilm.plot(selection, measures=["move"])
+        ilm.save_figure(figure, tmp_path / "figure.png")
+        return figure.axes[0]
+
+    ribbon = first_panel(result.isel(note=0, walkers=0))
+    np.testing.assert_allclose(ribbon.lines[0].get_ydata(), mean[0, :, 0])
+    assert len(ribbon.collections) == 1
+    assert [label.get_text().strip() for label in first_panel(result.isel(walkers=0)).get_legend().texts] == [
+        "a",
+        "_b",
+    ]
+    np.testing.assert_allclose(first_panel(result.isel(note=0)).images[0].get_array(), mean[0].T)
+    assert "note = a" in first_panel(result).get_title()

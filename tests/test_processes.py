@@ -1,0 +1,151 @@
+"""Real processes, real signals, real Orbax."""
+
+import resource
+import signal
+import socket
+import time
+
+import pytest
+from support import assert_same_numbers, finish, simulate, start
+
+import ilm_jax as ilm
+
+GENERATIONS = 3000
+CHAIN = [
+    "run",
+    "--model=obverter",
+    "--bottleneck=40,50",
+    "--replicates=12",
+    f"--generations={GENERATIONS}",
+    "--measure_every=7",
+    "--threads=2",
+]
+OFTEN = "--checkpoint_seconds=0"
+
+
+@pytest.fixture(scope="module")
+def unbroken():
+    return simulate(
+        ilm.Obverter(),
+        {"bottleneck": [40, 50]},
+        replicates=12,
+        generations=GENERATIONS,
+        measure_every=7,
+        threads=2,
+    )
+
+
+def wait_for(condition, *processes):
+    deadline = time.monotonic() + 200
+    while not condition():
+        assert time.monotonic() < deadline
+        for process in processes:
+            assert process.poll() is None, process.communicate()
+        time.sleep(0.001)
+
+
+def saves(out):
+    return len(list(out.glob("checkpoints/history/0*.npz")))
+
+
+def wait_for_saves(count, out, *processes):
+    target = saves(out) + count
+    wait_for(lambda: saves(out) >= target, *processes)
+
+
+def test_kills_and_signals_lose_nothing(tmp_path, unbroken):
+    out = tmp_path / "run"
+    command = [*CHAIN, OFTEN, f"--out={out}"]
+
+    process = start(*command)
+    wait_for_saves(3, out, process)
+    process.send_signal(signal.SIGSTOP)
+    try:
+        assert "Another process is using" in finish(start(*command), 1)
+        partial = ilm.load(out)
+        assert not partial.attrs["finished"] and 0 < partial["last_generation"].max() < GENERATIONS
+        assert_same_numbers(
+            partial["stability"],
+            unbroken["stability"].where(partial["generation"] <= partial["last_generation"]),
+        )
+        assert "unfinished" in ilm.plot(partial).get_suptitle()
+    finally:
+        process.kill()
+    finish(process, -signal.SIGKILL)
+
+    process = start(*command)
+    wait_for_saves(1, out, process)
+    wait_for(lambda: any(out.glob("checkpoints/*orbax-checkpoint-tmp*")), process)
+    process.kill()
+    finish(process, -signal.SIGKILL)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        process = start(*command)
+        wait_for_saves(2, out, process)
+        process.send_signal(number)
+        output = finish(process, 128 + number)
+        assert "Resuming" in output and "Stopped, and saved" in output
+
+    # Moved, by a relative path, and on three devices.
+    out.rename(tmp_path / "moved")
+    assert "Resuming" in finish(start("run", "--flagfile=moved/flags.txt", "--device_count=3", cwd=tmp_path))
+    assert_same_numbers(ilm.load(tmp_path / "moved"), unbroken)
+    assert not any(tmp_path.rglob("*tmp*")) and not out.exists()
+
+
+def test_a_killed_game_resumes_exactly(tmp_path):
+    command = ["game", "--pp=0.5,0.6", "--replicates=4", "--steps=30000", "--threads=2", f"--out={tmp_path}"]
+    process = start(*command, OFTEN)
+    wait_for_saves(6, tmp_path, process)
+    process.kill()
+    finish(process, -signal.SIGKILL)
+    assert "Resuming" in finish(start(*command))
+    assert_same_numbers(
+        ilm.load(tmp_path),
+        simulate(ilm.CategoryGame(), {"pp": [0.5, 0.6]}, replicates=4, steps=30_000, threads=2),
+    )
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+def test_a_failed_write_is_reported_and_leaves_the_last_good_state(tmp_path, unbroken):
+    command = [*CHAIN, f"--out={tmp_path}"]
+    process = start(*command, OFTEN)
+    wait_for_saves(3, tmp_path, process)
+    # Writes now fail part of the way through, as on a full disk.
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (2000, 2000))
+    assert "What was saved before is intact" in finish(process, 1)
+    assert "Resuming" in finish(start(*command))
+    assert_same_numbers(ilm.load(tmp_path), unbroken)
+
+
+def test_two_hosts_share_a_scan_and_resume_after_one_is_killed(tmp_path, unbroken):
+    def start_hosts(*flags):
+        with socket.create_server(("127.0.0.1", 0)) as spare:
+            address = f"127.0.0.1:{spare.getsockname()[1]}"
+        shared = [
+            *CHAIN,
+            *flags,
+            f"--out={tmp_path}",
+            "--distributed",
+            f"--coordinator_address={address}",
+            "--process_count=2",
+        ]
+        return [start(*shared, f"--process_id={host}") for host in range(2)]
+
+    def savers():
+        return {int(path.name) % 2 for path in tmp_path.glob("checkpoints/??????")}
+
+    hosts = start_hosts(OFTEN)
+    try:
+        wait_for(lambda: savers() == {0, 1}, *hosts)
+        hosts[1].kill()
+        hosts[0].terminate()
+        for host in hosts:
+            host.communicate(timeout=200)
+        assert not ilm.load(tmp_path).attrs["finished"]
+        hosts = start_hosts()
+        assert all("Resuming" in finish(host) for host in hosts)
+    finally:
+        for host in hosts:
+            host.kill()
+    assert_same_numbers(ilm.load(tmp_path), unbroken)
