@@ -64,7 +64,10 @@ def main() -> None:
     )
 
     table = Table("whole process", "time", "peak memory")
-    obvert = "import ilm_jax as ilm; ilm.language_of(ilm.last_agent(ilm.simulate(ilm.Obverter(n=20), replicates=1, generations=1)))"
+    obvert = (
+        "import ilm_jax as ilm; ilm.language_of(ilm.last_agent(ilm.simulate(ilm.Obverter(n=20), "
+        "replicates=1, generations=1)))"
+    )
     with tempfile.TemporaryDirectory() as scratch:
         flags = ["--n=20", "--hidden=30", "--bottleneck=200", "--epochs=30", f"--out={scratch}/fig9"]
         for label, arguments in (

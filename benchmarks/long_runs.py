@@ -16,7 +16,8 @@ def main() -> None:
         process = whole_process("-m", "ilm_jax", "run", *flags, cache=scratch)
         size = ilm.load(f"{scratch}/wide").nbytes / 1e9
         print(
-            f"100,000 lineages, 2 generations: {duration(process.seconds)}, peak {process.gigabytes:.2f} GB, results {size:.2f} GB"
+            f"100,000 lineages, 2 generations: {duration(process.seconds)}, "
+            f"peak {process.gigabytes:.2f} GB, results {size:.2f} GB"
         )
 
         saves: list[float] = []

@@ -12,7 +12,8 @@ def main() -> None:
     result = common.simulate("scan", model, {"cross_talk": shares}, generations=sized(60, 3))
     merged = (result["agreement_between"].isel(generation=-1) > 0.5).mean("replicate")
     print(
-        f"\nThe share of replicates whose communities agree on most meanings\n{merged.to_pandas().to_string()}"
+        "\nThe share of replicates whose communities agree on most "
+        f"meanings\n{merged.to_pandas().to_string()}"
     )
     common.save(ilm.plot(result, measures=["agreement_within", "agreement_between", "distinct_languages"]))
 

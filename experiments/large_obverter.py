@@ -49,7 +49,8 @@ def main() -> None:
             n + (scores.index - len(scores) / 2) / len(scores), scores["expressivity"], "o", markersize=4
         )
     print(
-        f"\nThe last generation, measured exactly\n{pd.DataFrame(rows).T.rename_axis('n').to_string(float_format='%.3f')}"
+        "\nThe last generation, "
+        f"measured exactly\n{pd.DataFrame(rows).T.rename_axis('n').to_string(float_format='%.3f')}"
     )
 
     for panel, name in zip(tracks, ("compositionality", "stability"), strict=True):

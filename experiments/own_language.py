@@ -1,4 +1,4 @@
-"""What becomes of a language from a file? Here, the Gray code: expressive and regular, but not compositional."""
+"""What becomes of a language from a file? The Gray code is expressive, but not compositional."""
 
 import common
 from common import sized

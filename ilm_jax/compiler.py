@@ -40,16 +40,19 @@ def _known_options(options: tuple[tuple[str, Any], ...]) -> tuple[tuple[str, Any
 def jit(function: Callable[..., Any], static_argnames: tuple[str, ...] = ()) -> Callable[..., Any]:
     """`jax.jit` with the tuned options. Use it for the outermost function of your own loop."""
 
+    inner = jax.jit(function, static_argnames=static_argnames, inline=True)
+
     @functools.cache
-    def compiled() -> Callable[..., Any]:
+    def outermost() -> Callable[..., Any]:
         options = compiler_options(jax.default_backend())
         return jax.jit(function, static_argnames=static_argnames, compiler_options=options)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        # Only the outermost jit may have options.
-        nested = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((args, kwargs)))
-        return (function if nested else compiled())(*args, **kwargs)
+        # Only the outermost jit may have options. Inside another, even a constant's negation is traced.
+        leaves = [*jax.tree.leaves((args, kwargs)), jax.lax.neg(np.int32(0))]
+        nested = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+        return (inner if nested else outermost())(*args, **kwargs)
 
     return call
 

@@ -1,7 +1,9 @@
 """The protocol between a model and the driver that scans, checkpoints and distributes it."""
 
+import functools
+import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +11,11 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, PRNGKeyArray
 
-from ilm_jax.settings import impossible, internal
+from ilm_jax import compiler
+from ilm_jax.settings import impossible, internal, real, setting_fields
 
 Measures = dict[str, Array]
+Method = TypeVar("Method", bound=Callable[..., Any])
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
@@ -51,7 +55,13 @@ class Model(struct.PyTreeNode):
 
     def resolve(self) -> Self:
         """Fills in the settings that follow from others, and refuses impossible ones."""
-        return self
+        # 1 and 1.0 must be the same setting.
+        reals = [name for name, field in setting_fields(self).items() if field.type in (float, "float")]
+        return self.replace(**{name: real(name, getattr(self, name), -math.inf) for name in reals})
+
+    def ready(self) -> Self:
+        """This model in a form that can be traced."""
+        return self.resolve()
 
     @classmethod
     def stack(cls, models: Sequence[Self]) -> Self:
@@ -114,6 +124,17 @@ class Model(struct.PyTreeNode):
     @property
     def on_cpu(self) -> bool:
         return (self.platform or jax.default_backend()) == "cpu"
+
+
+def compiled(method: Method) -> Method:
+    """Runs a model's method compiled and with its defaults filled in, even when it is called directly."""
+    jitted = compiler.jit(method)
+
+    @functools.wraps(method)
+    def call(model: Model, *args: Any, **kwargs: Any) -> Any:
+        return jitted(model.ready(), *args, **kwargs)
+
+    return cast(Method, call)
 
 
 def model_name(model: Model) -> str:

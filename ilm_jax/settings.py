@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import numbers
 from collections.abc import Collection
 from typing import Any
 
@@ -51,7 +50,7 @@ def real(name: str, value: Any, low: float, high: float = math.inf, *, above: bo
     if not (_is_finite(value) and low <= value <= high) or (above and value == low):
         least = f"above {low:g}" if above else f"of at least {low:g}"
         most = f" and at most {high:g}" if high < math.inf else ""
-        raise impossible(name, value, f"a number {least}{most}")
+        raise impossible(name, value, f"a number {least}{most}" if low > -math.inf else "a number")
     return float(value)
 
 
@@ -66,4 +65,5 @@ def _unboxed(value: Any) -> Any:
 
 
 def _is_finite(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and -math.inf < value < math.inf
+    # An int can be too large to convert to a float.
+    return not isinstance(value, bool) and (isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)))

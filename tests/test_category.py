@@ -122,7 +122,8 @@ def test_a_step_changes_one_label_of_each_listener_and_renews_the_old(agents):
     assert 0.5 <= after.bounds[old].min() <= after.bounds[old].max() <= 2
 
 
-# (APD, sd, ALO, sd) after 10,000 steps at pp = 0.45, 0.54 and 0.57, from 20 runs of an independent implementation.
+# (APD, sd, ALO, sd) after 10,000 steps at pp = 0.45, 0.54 and 0.57,
+# from 20 runs of an independent implementation.
 INDEPENDENT = {
     "none": [(0.991, 0.008, 0.124, 0.011), (0.721, 0.029, 0.525, 0.068), (0.395, 0.018, 0.917, 0.007)],
     "very": [(0.991, 0.008, 0.465, 0.010), (0.764, 0.016, 0.653, 0.008), (0.312, 0.026, 0.883, 0.004)],

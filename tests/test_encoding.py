@@ -14,8 +14,8 @@ def assert_exact_obversion(agent):
     language = ilm.language_of(agent).signals
     meanings = np.unique(np.linspace(0, len(language) - 1, 2048).astype(int))
     scores = reference.log_probabilities(decoder, meanings)
-    # A float32 logit is only as precise as the terms that are summed for it.
-    rounding = 2 * FLOAT32_EPSILON * (1 + sum(abs(part).sum() for part in decoder[1]))
+    # A float32 score is only as precise as itself, and as the terms that are summed for its logits.
+    rounding = 2 * FLOAT32_EPSILON * (abs(scores.max(1)).max() + sum(abs(part).sum() for part in decoder[1]))
     assert (scores.max(1) - scores[np.arange(len(meanings)), language[meanings]]).max() <= rounding
     np.testing.assert_array_equal(ilm.encode(agent, meanings[::5]), language[meanings[::5]])
     return language

@@ -34,7 +34,7 @@ def test_one_agent_is_the_plain_chain_and_so_is_a_pupil_who_hears_one_tutor():
     apart = simulate(
         FIG_4.replace(agents=3, contacts=[[2, 0, 0], [1, 0, 0], [0, 0, 1]], communities=2), generations=5
     )
-    assert_same_numbers(apart["agent_compositionality"].isel(agent=0), plain["compositionality"])
+    assert_same_numbers(apart["raw_agent_compositionality"].isel(agent=0), plain["raw_compositionality"])
 
     now = [ilm.last_language(apart, agent) for agent in range(3)]
     before = [ilm.language_of(ilm.last_tutor(apart, agent)) for agent in (0, 0, 2)]

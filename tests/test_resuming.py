@@ -145,7 +145,7 @@ def flip_bytes(path):
     "damage",
     [
         lambda saves: [path.write_bytes(b"") for path in (saves / "000002").rglob("*") if path.is_file()],
-        lambda saves: [flip_bytes(path) for path in (saves / "000002").rglob("d/*")],
+        lambda saves: [flip_bytes(path) for path in (saves / "000002").glob("*.npz")],
         lambda saves: flip_bytes(saves / "history" / "000002.npz"),
     ],
     ids=["emptied", "flipped", "history"],

@@ -86,7 +86,7 @@ def test_the_files_hold_the_results_and_labels_stay_text(tmp_path):
         (Walk(), {"drift": [1, 1]}, {}, "repeats"),
         (Walk(), {"drift": 3}, {}, "a list of values"),
         (Walk(), {"drift": range(10**12)}, {}, "limit is 100,000"),
-        (Walk(), {"drift": ["fast"]}, {}, "not a number"),
+        (Walk(), {"drift": ["fast"]}, {}, "use a number"),
         (Walk(), None, {"steps": 3}, "use `generations`"),
         (Walk(), None, {"replicates": 10**9, "generations": 10**6}, r"needs at least [\d,.]+ GB"),
         (Walk(walkers=10**5), None, {"replicates": 10**5}, r"needs [\d,.]+ GB .* Lower `replicates`"),

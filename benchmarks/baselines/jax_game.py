@@ -69,7 +69,10 @@ def games(runs: int, steps: int, pp: float, pv: float, pq: float) -> Array:
 
     def game(key: Array) -> Array:
         keys = jax.random.split(key, 3)
-        state = (*new_labels(keys[0]), jax.random.uniform(keys[1], (AGENTS,), minval=0.2, maxval=0.8))
+        state: tuple[Array, ...] = (
+            *new_labels(keys[0]),
+            jax.random.uniform(keys[1], (AGENTS,), minval=0.2, maxval=0.8),
+        )
         one_step = functools.partial(step, pp=pp, hedges=jnp.array([pv, 1 - pv - pq, pq]))
         (prototypes, bounds, _), _ = lax.scan(one_step, state, jax.random.split(keys[2], steps))
         apart = (

@@ -48,7 +48,8 @@ def summarise(result: xr.Dataset) -> str:
     replicates = result.sizes["replicate"]
     what = "Mean (sd) of" if measures else "Out of"
     lines = [
-        f"{what} {replicates} replicate{'s' * (replicates > 1)}, {'at' if measures else 'by'} {clock} {last[clock].item()}:",
+        f"{what} {replicates} replicate{'s' * (replicates > 1)}, "
+        f"{'at' if measures else 'by'} {clock} {last[clock].item()}:",
         *table,
     ]
     if stride > 1:

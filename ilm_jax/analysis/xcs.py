@@ -66,7 +66,8 @@ def fit_bottleneck_line(
         best = best_bottleneck(result)["bottleneck"]
         if best.ndim or best.isnull():
             raise SettingError(
-                f"At `n={n}`, the line needs a scan over `bottleneck` alone in which some lineage reaches XCS."
+                f"At `n={n}`, "
+                "the line needs a scan over `bottleneck` alone in which some lineage reaches XCS."
             )
         capped = _capped(result).transpose("bottleneck", "replicate").values
         count = capped.shape[1]

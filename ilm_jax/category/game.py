@@ -13,7 +13,7 @@ from ilm_jax.category.assertion import choose_assertion
 from ilm_jax.category.labels import appropriateness, distance, listener_update
 from ilm_jax.category.measures import alo, apd
 from ilm_jax.errors import SettingError
-from ilm_jax.model import Measures, Model
+from ilm_jax.model import Measures, Model, compiled
 from ilm_jax.settings import one_of, real, setting, whole
 
 HEDGES = {"none": (0.0, 0.0), "very": (0.7, 0.1), "quite": (0.1, 0.7)}
@@ -89,8 +89,8 @@ class CategoryGame(Model):
             age_step=real("age_step", self.age_step, 0),
         )
 
+    @compiled
     def init(self, key: PRNGKeyArray) -> Population:
-        self = self.resolve()
         weights = jax.random.uniform(
             draws.substream(key, _AGES), (self.agents,), jnp.float32, YOUNGEST, OLDEST
         )
@@ -98,9 +98,9 @@ class CategoryGame(Model):
             self._new_labels(key), weights, jnp.zeros(self.agents, jnp.int32), jnp.zeros((2, 6), jnp.int32)
         )
 
+    @compiled
     def step(self, key: PRNGKeyArray, population: Population) -> tuple[Population, Measures]:
         """One dialogue for every pair of agents. If their number is odd, one sits out."""
-        self = self.resolve()
         speakers, listeners = self._pairs(draws.substream(key, _PAIRING))
         drawn = _uniform(draws.substream(key, _DIALOGUES), (self.dimensions + 1, len(speakers)))
         points, luck = drawn[:-1], drawn[-1]
@@ -131,6 +131,7 @@ class CategoryGame(Model):
         )
         return self._rebirth(key, population), {}
 
+    @compiled
     def measure(self, key: PRNGKeyArray, population: Population) -> Measures:
         """APD, ALO, and each kind's share of all the assertions so far."""
         high, low = population.tally.astype(jnp.float32)

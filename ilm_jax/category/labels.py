@@ -53,4 +53,4 @@ def listener_update(
     rescales = jnp.minimum(1, target)
     pull = jnp.where(changes, (1 - rescales) * (1 - target * bound / jnp.where(changes, gap, 1)), 0)
     new_bound = jnp.where(changes, gap / jnp.maximum(1, target) + (1 - rescales) * bound, bound)
-    return prototype + pull[None] * jnp.subtract(point, prototype), new_bound
+    return jnp.add(prototype, pull[None] * jnp.subtract(point, prototype)), new_bound

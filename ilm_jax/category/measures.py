@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from ilm_jax.category.labels import appropriateness, distance
 
 
 def apd(
-    prototypes: Float[Array, "agent label dimension"], bounds: Float[Array, "agent label"]
+    prototypes: Float[ArrayLike, "agent label dimension"], bounds: Float[ArrayLike, "agent label"]
 ) -> Float[Array, ""]:
     """The mean Hausdorff distance between two agents' versions of a label, at their mean thresholds.
 
@@ -18,12 +18,14 @@ def apd(
     0.75
     """
     return _mean_over_pairs(
-        lambda gap, first, second: gap + abs(first - second) / 2, prototypes.transpose(2, 1, 0), bounds.T
+        lambda gap, first, second: gap + abs(first - second) / 2,
+        jnp.transpose(prototypes),
+        jnp.transpose(bounds),
     )
 
 
 def alo(
-    prototypes: Float[Array, "agent label dimension"], bounds: Float[Array, "agent label"]
+    prototypes: Float[ArrayLike, "agent label dimension"], bounds: Float[ArrayLike, "agent label"]
 ) -> Float[Array, ""]:
     """The mean, over pairs of one agent's labels, of the most that both can fit any one point.
 
@@ -31,7 +33,9 @@ def alo(
     0.75
     """
     return _mean_over_pairs(
-        lambda gap, first, second: appropriateness(gap, first + second), prototypes.transpose(2, 0, 1), bounds
+        lambda gap, first, second: appropriateness(gap, first + second),
+        jnp.transpose(prototypes, (2, 0, 1)),
+        jnp.asarray(bounds),
     )
 
 

@@ -39,7 +39,8 @@ def execute(values: flags.FlagValues, arguments: list[str]) -> None:
     settings = scanning.read_settings(values, SemiSupervised, _parse)
     for name in settings.keys() - setting_fields(kind).keys():
         raise SettingError(
-            f"`{name}` sets the autoencoder, which {kind.name} does not have: drop it, or use `model=semi_supervised`."
+            f"`{name}` sets the autoencoder, which {kind.name} does not have: drop it, "
+            "or use `model=semi_supervised`."
         )
     origins = settings.get("initial")
     for origin in origins if isinstance(origins, list) else [origins]:

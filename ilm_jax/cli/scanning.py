@@ -57,7 +57,7 @@ def read_settings(
 ) -> dict[str, Any]:
     """The model settings that the user gave. A list is an axis of the scan."""
     given = [values[name] for name in _flag_fields(kind) if values[name].present]
-    return {flag.name: flag.value if flag.boolean else parse(flag.name, flag.value) for flag in given}
+    return {flag.name: flag.value if flag.boolean else parse(flag.name, str(flag.value)) for flag in given}
 
 
 def run_scan(
@@ -67,7 +67,7 @@ def run_scan(
     sweep = {name: value for name, value in settings.items() if isinstance(value, list)}
     model = kind(**{name: value for name, value in settings.items() if name not in sweep})
     # Flags of the same names are the call's options.
-    options = {
+    options: dict[str, Any] = {
         name: values[name].value
         for name in inspect.signature(simulate).parameters
         if name in values and name != "model"

@@ -55,7 +55,8 @@ def _range(name: str, text: str) -> list[Any]:
         raise impossible(name, text, "a range such as 10:150:10, with a step other than 0") from None
     if count < 1:
         raise SettingError(
-            f"`{name}={text}` is an empty range: use start:stop:step, with a step that leads from start to stop."
+            f"`{name}={text}` is an empty range: use start:stop:step, "
+            "with a step that leads from start to stop."
         )
     if count > MOST_POINTS:
         raise SettingError(f"`{name}={text}` has more than {MOST_POINTS:,} values: use a larger step.")

@@ -19,7 +19,7 @@ from ilm_jax.iterated.kernel_choice import choose_kernel
 from ilm_jax.iterated.learning import OVERHEAR, Agent, Learner, Task
 from ilm_jax.iterated.lessons import Pairs, Schedule, Syllabus
 from ilm_jax.languages.table import Language
-from ilm_jax.model import Mapper, Measures, any_leaf
+from ilm_jax.model import Mapper, Measures, any_leaf, compiled
 
 _WEIGHTS, _TAUGHT, _OBSERVED, _ORDER, _TUTORS, _CONTACT = range(6)
 _LARGEST_SHARED_TABLE = 10
@@ -51,9 +51,9 @@ class Chain(ChainSettings):
         """The autoencoder's meanings, their number, and its steps in each iteration."""
         return taught[:1], 1, 0
 
+    @compiled
     def init(self, key: PRNGKeyArray) -> ChainState:
         """Generation 0: the first tutors."""
-        self = self.ready()
         agents = self._each_agent(
             key, lambda key: naive_agent(draws.substream(key, _WEIGHTS), self.learner())
         )
@@ -64,9 +64,9 @@ class Chain(ChainSettings):
         )
         return ChainState(jnp.int32(0), agents, agents, contact)
 
+    @compiled
     def step(self, key: PRNGKeyArray, state: ChainState) -> tuple[ChainState, Measures]:
         """One generation, and its pupils' mean loss by network and epoch."""
-        self = self.ready()
         learner = self.learner()
         pupils, syllabi = self._each_agent(key, self._enrol)
         teach = functools.partial(self._teach, key, state)
@@ -83,15 +83,16 @@ class Chain(ChainSettings):
             "loss": sum_rows(losses) / self.agents
         }
 
+    @compiled
     def measure(self, key: PRNGKeyArray, state: ChainState) -> Measures:
         """The raw measures. The key matters only if they are sampled."""
-        return scoring.measure(self.ready(), key, state)
+        return scoring.measure(self, key, state)
 
+    @compiled
     def signals(
         self, state: ChainState, meanings: UInt32[Array, "meaning"] | None = None
     ) -> UInt32[Array, "agent meaning"]:
         """What each agent says for some meanings, or by default for all of them in order."""
-        self = self.ready()
         return lax.map(lambda agent: self.speak(state, state.generation, agent, meanings), state.agents)
 
     def speak(self, state: ChainState, generation: Array, agent: Agent, meanings: Array | None) -> Array:
@@ -187,8 +188,8 @@ class Chain(ChainSettings):
 
     def baseline(self, mapper: Mapper = map) -> dict[str, float]:
         """The mean raw measures of naive agents of these sizes: the y0 of the bias correction."""
-        self = self.ready()
-        return scoring.naive_baseline(self.learner(), self.measure_sample, self.on_cpu, mapper)
+        model = self.ready()
+        return scoring.naive_baseline(model.learner(), model.measure_sample, model.on_cpu, mapper)
 
     def correct(self, measures: Measures, baseline: dict[str, Any]) -> Measures:
         return scoring.corrected(measures, baseline)
@@ -211,11 +212,8 @@ class Chain(ChainSettings):
         ]
 
     def annotations(self) -> dict[str, dict[str, str]]:
-        return (
-            dict.fromkeys(scoring.ESTIMATED, {"estimate": "from measure_sample meanings"})
-            if self.measure_sample
-            else {}
-        )
+        estimated = scoring.ESTIMATED if self.measure_sample else ()
+        return {name: {"estimate": "from measure_sample meanings"} for name in estimated}
 
     def cost(self) -> float:
         bottleneck, epochs, _, auto_steps = self.sizes()

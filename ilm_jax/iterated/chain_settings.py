@@ -57,7 +57,7 @@ class ChainSettings(Model):
 
     def resolve(self) -> Self:
         n = whole("n", self.n, 2, self.largest_n, f" for {self.name}")
-        given_width = self.initial.signal_n if isinstance(self.initial, Language) else n
+        given_width = max(n, self.initial.signal_n) if isinstance(self.initial, Language) else n
         signal_n = whole(
             "signal_n", given_width if self.signal_n is None else self.signal_n, n, self.largest_n
         )
@@ -110,15 +110,21 @@ class ChainSettings(Model):
             raise impossible("measure_sample", 1, "0 for exact measures, or at least 2 meanings")
         if sample == 0 and bits > self.largest_exact_n:
             raise SettingError(
-                f"Exact measures of {self.name} stop at `n={self.largest_exact_n}`: use `measure_sample={DEFAULT_SAMPLE}`."
+                f"Exact measures of {self.name} stop at `n={self.largest_exact_n}`: "
+                f"use `measure_sample={DEFAULT_SAMPLE}`."
             )
         return sample
 
     def _origin(self, n: int, signal_n: int) -> dict[str, Any]:
         if isinstance(self.initial, Language):
+            if self.initial.signal_n < self.initial.n:
+                raise SettingError(
+                    "The language in `initial` needs signals at least as long as its meanings."
+                )
             if (self.initial.n, self.initial.signal_n) != (n, signal_n):
                 raise SettingError(
-                    f"The language in `initial` needs `n={self.initial.n}` and `signal_n={self.initial.signal_n}`."
+                    f"The language in `initial` needs `n={self.initial.n}` and "
+                    f"`signal_n={self.initial.signal_n}`."
                 )
         elif not isinstance(self.initial, str) or self.initial not in ("naive", "contact"):
             raise impossible("initial", self.initial, "naive, contact, or a language from read_language")
@@ -172,7 +178,8 @@ class ChainSettings(Model):
         model = self.resolve()
         if any(isinstance(size, jax.core.Tracer) for size in model.sizes()):
             raise SettingError(
-                "The sizes of a traced model are unknown: close over the model, or vmap over the result of stack()."
+                "The sizes of a traced model are unknown: close over the model, "
+                "or vmap over the result of stack()."
             )
         return model.padded(model.sizes())
 

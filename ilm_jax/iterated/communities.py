@@ -23,7 +23,8 @@ def checked_matrix(contacts: Any, agents: int) -> tuple[tuple[float, ...], ...]:
         matrix = np.empty(0)
     if matrix.shape != (agents, agents):
         raise SettingError(
-            f"`contacts` must be one of {', '.join(CONTACTS)}, or a {agents} by {agents} matrix for `agents={agents}`."
+            f"`contacts` must be one of {', '.join(CONTACTS)}, "
+            f"or a {agents} by {agents} matrix for `agents={agents}`."
         )
     if not (np.isfinite(matrix).all() and (matrix >= 0).all() and (matrix.sum(1) > 0).all()):
         raise SettingError("`contacts` needs finite weights of 0 or more, with a positive one in every row.")

@@ -76,7 +76,7 @@ def _trial(learner: Learner, trainer: BatchTrainer) -> np.ndarray:
         codes = draws.up_to(key, np.uint32(2**learner.n - 1), _TRIAL.bottleneck)
         pairs = Pairs(codes, codes[::-1])
         sizes = (_TRIAL.bottleneck - number % 2, _TRIAL.epochs, _TRIAL.auto_steps)
-        schedule = Schedule(*map(jnp.int32, sizes), jnp.float32(1))
+        schedule = Schedule._make([*map(jnp.int32, sizes), jnp.float32(1)])
         syllabus = Syllabus(jax.random.key_data(key), pairs, pairs, jnp.int32(_TRIAL.auto_size), schedule)
         return train(learner, trainer, naive_agent(key, learner), syllabus)
 

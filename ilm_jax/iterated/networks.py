@@ -38,13 +38,12 @@ def computed_once(x: Array, in_registers: bool = False) -> Array:
     return x if in_registers else lax.optimization_barrier(x)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
-def _sigmoid_layer(kernel: Array, bias: Array, x: Array, in_registers: bool) -> Array:
+def _activations(kernel: Array, bias: Array, x: Array, in_registers: bool) -> Array:
     return computed_once(jax.nn.sigmoid(_contract(kernel, x, 0, in_registers, bias)), in_registers)
 
 
 def _forward(kernel: Array, bias: Array, x: Array, in_registers: bool) -> tuple[Array, tuple[Array, ...]]:
-    y = _sigmoid_layer(kernel, bias, x, in_registers)
+    y = _activations(kernel, bias, x, in_registers)
     return y, (kernel, x, y)
 
 
@@ -58,6 +57,7 @@ def _backward(in_registers: bool, saved: tuple[Array, ...], gradient: Array) -> 
     return x[:, None] * delta[None], delta, _contract(kernel, delta, 1, in_registers)
 
 
+_sigmoid_layer = jax.custom_vjp(_activations, nondiff_argnums=(3,))
 _sigmoid_layer.defvjp(_forward, _backward)
 
 
@@ -97,6 +97,7 @@ class Network(nn.Module):
         return Layer(self.outputs, self.in_registers, name="output")(x)
 
 
+@functools.partial(jax.jit, static_argnums=(1, 2, 3), inline=True)
 def naive_weights(key: PRNGKeyArray, inputs: int, hidden: int, outputs: int) -> Weights:
     """One untrained network: Glorot-uniform kernels and zero biases."""
     one_lane = Network(hidden, outputs).init(key, jnp.zeros((inputs, 1), jnp.float32))["params"]

@@ -45,7 +45,7 @@ def measure(chain: "Chain", key: PRNGKeyArray, state: "ChainState") -> Measures:
     meanings = every_code(chain.n) if sample is None else sample
     speakers = jax.tree.map(lambda *both: jnp.concatenate(both), state.tutors, state.agents)
     generations = jnp.repeat(state.generation - jnp.array([1, 0]), chain.agents)
-    languages = lax.map(lambda pair: chain.speak(state, *pair, sample), (generations, speakers))
+    languages = lax.map(lambda pair: chain.speak(state, pair[0], pair[1], sample), (generations, speakers))
     before, now = languages[: chain.agents], languages[chain.agents :]
 
     def as_heard(by_pupil_and_tutor: Array) -> Array:

@@ -42,7 +42,8 @@ def language_of(agent: Agent) -> Language:
     if too_large:
         limit = LARGEST_N if "encoder" in agent else Obverter.largest_exact_n
         raise SettingError(
-            f"This agent's language is too large to tabulate, past n = {limit}: use encode() on some meanings."
+            f"This agent's language is too large to tabulate, past n = {limit}: "
+            "use encode() on some meanings."
         )
     return Language(_encode(agent, None, on_cpu=_on_cpu()), signal_n)
 

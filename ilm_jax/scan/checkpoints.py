@@ -20,7 +20,7 @@ import numpy as np
 from ilm_jax.atomic import DRAFT_PREFIX, replacing, write_error
 from ilm_jax.errors import IlmWarning
 from ilm_jax.scan.ledger import Ledger
-from ilm_jax.scan.snapshots import read_snapshot, write_snapshot
+from ilm_jax.scan.snapshots import read_arrays, read_snapshot, write_arrays, write_snapshot
 
 _HISTORY = "history"
 _DAMAGED = ".damaged"
@@ -44,7 +44,7 @@ class Checkpoints:
         """Fills in the records. This only reads, so it is safe beside a running process."""
         ledger = self._ledger
         for _, path in _numbered(self._folder / _HISTORY, ".npz"):
-            if (arrays := self._read(path, _read_arrays)) is not None:
+            if (arrays := self._read(path, read_arrays)) is not None:
                 labels = json.loads(arrays.pop("labels").item())
                 lineages, known = self._lineages(arrays)
                 # A shorter run's last time need not be one that this run measures.
@@ -98,12 +98,12 @@ class Checkpoints:
         history |= self._names(lineages, ledger.times[slots]) | {
             "labels": json.dumps(ledger.manifest.coordinates)
         }
-        with replacing(self._folder / _HISTORY / f"{number:06}.npz") as draft, draft.open("wb") as file:
-            np.savez(file, **history)
+        with replacing(self._folder / _HISTORY / f"{number:06}.npz") as draft:
+            write_arrays(draft, history)
         path = self._folder / f"{number:06}"
         try:
             write_snapshot(path, self._names(moved, ledger.reached[moved]) | {"states": ledger.states[moved]})
-        except (OSError, ValueError) as error:  # TensorStore reports a failed write as a ValueError.
+        except OSError as error:
             raise write_error(path, error) from None
         self._saved[moved] = ledger.reached[moved]
         self._hold(number, moved)
@@ -178,8 +178,3 @@ def _numbered(folder: Path, suffix: str = "") -> list[tuple[int, Path]]:
     return sorted(
         (int(path.stem), path) for path in folder.glob("*") if path.suffix == suffix and path.stem.isdigit()
     )
-
-
-def _read_arrays(path: Path) -> dict[str, np.ndarray]:
-    with path.open("rb") as file, np.load(file) as archive:
-        return dict(archive)

@@ -80,5 +80,5 @@ def _settings(manifest: Manifest, grid_shape: tuple[int, ...]) -> tuple[dict[str
         if values.ndim:
             varying[name] = values
         else:
-            constant[name] = values.item()
+            constant[name] = values.values.item()
     return constant, varying

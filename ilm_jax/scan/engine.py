@@ -84,7 +84,9 @@ class Engine:
         batch = chunk.Batch(
             jax.tree.map(lambda leaf: leaf[places], self.group.models),
             keys._replace(seed_words=np.tile(keys.seed_words, (len(lanes), 1))),
-            jax.tree.structure(self.group.state).unflatten(unpack_states(states[member], self.group.layout)),
+            jax.tree.unflatten(
+                jax.tree.structure(self.group.state), unpack_states(states[member], self.group.layout)
+            ),
             lanes < len(lineages),  # type: ignore[arg-type]
         )
         start, stop, measured = np.array(

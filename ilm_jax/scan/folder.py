@@ -40,7 +40,8 @@ class Folder:
             return None
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise FolderError(
-                f"Cannot read {self.manifest} ({error}): restore it from a copy, or start again with `overwrite`."
+                f"Cannot read {self.manifest} ({error}): restore it from a copy, "
+                "or start again with `overwrite`."
             ) from None
 
     def write_manifest(self, manifest: Manifest) -> None:
@@ -87,11 +88,13 @@ class Folder:
         if self._has_our_results():
             if not overwrite:
                 raise FolderError(
-                    f"{self.path} holds results with no checkpoints to resume from: choose another `out`, or use `overwrite`."
+                    f"{self.path} holds results with no checkpoints to resume from: "
+                    "choose another `out`, or use `overwrite`."
                 )
         elif not overwrite or stored or {*self.outputs, self.flags, self.checkpoints} & set(found):
             raise FolderError(
-                f"{self.path} holds files that ilm-jax did not write, such as {found[0].name}: choose a new or empty `out`."
+                f"{self.path} holds files that ilm-jax did not write, such as {found[0].name}: "
+                "choose a new or empty `out`."
             )
 
     def _has_our_results(self) -> bool:

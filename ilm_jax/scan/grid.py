@@ -58,7 +58,8 @@ def make_grid(base: Model, sweep: Sweep) -> Grid:
         raise SettingError("A setting may be scanned only once: remove its second entry from the sweep.")
 
     numbers: dict[str, int] = {}
-    points, cells, shorthands = [], [], []
+    points: list[Model] = []
+    cells, shorthands = [], []
     for places in itertools.product(*axes.values()):
         chosen = {name: value for place in places for name, value in place.items()}
         model = _apply(_switch(base, chosen["model"]) if "model" in chosen else base, chosen)
@@ -151,7 +152,8 @@ def _require_setting(name: str, models: list[Model]) -> None:
     if not any(name in setting_fields(model) for model in models):
         names = " or ".join(map(model_name, models))
         raise SettingError(
-            f"`{name}` is not a setting of {names}, whose settings are {', '.join(setting_fields(models[0]))}."
+            f"`{name}` is not a setting of {names}, "
+            f"whose settings are {', '.join(setting_fields(models[0]))}."
         )
 
 

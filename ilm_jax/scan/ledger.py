@@ -1,4 +1,7 @@
-"""A run's numbers so far, on the host. Lineage number `point * replicates + replicate` has a row in each array."""
+"""A run's numbers so far, on the host.
+
+Lineage number `point * replicates + replicate` has a row in each array.
+"""
 
 from typing import Any
 
@@ -48,10 +51,9 @@ class Ledger:
             for dim, known in self.manifest.coordinates.items()
         }
         for name, values in rows.items():
-            row, *own = np.ix_(
-                np.arange(len(slots)),
-                *([places[dim][label] for label in labels[dim]] for dim in self.manifest.variables[name]),
-            )
+            dims = self.manifest.variables[name]
+            own_places = [np.array([places[dim][label] for label in labels[dim]]) for dim in dims]
+            row, *own = np.ix_(np.arange(len(slots)), *own_places)
             self.values[name][(lineages[row], slots[row], *own)] = values
 
     def recorded(self) -> np.ndarray:

@@ -123,5 +123,6 @@ def make_manifest(request: Request, grid: Grid, groups: list[Group], device: Any
 def require_known_format(version: int, path: Any) -> None:
     if version > FORMAT_VERSION:
         raise FolderError(
-            f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}: upgrade ilm-jax."
+            f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}: "
+            "upgrade ilm-jax."
         )

@@ -15,7 +15,8 @@ def require_extension(old: Manifest, request: Request, points: list[dict[str, An
 
     def refuse(name: str, before: Any, rule: str) -> NoReturn:
         raise FolderError(
-            f"{folder} holds a run with `{name}={before}`, {rule}. Restore it, choose another `out`, or replace the run with `overwrite`."
+            f"{folder} holds a run with `{name}={before}`, {rule}. Restore it, choose another `out`, "
+            "or replace the run with `overwrite`."
         )
 
     known = set(map(digest, points))
@@ -86,5 +87,6 @@ def inherit(manifest: Manifest, old: Manifest, earlier: list[GroupFacts | None],
     manifest.environments = old.environments + [environment] * bool(changes)
     if changes:
         tell(
-            f"Since this run began, {'; '.join(changes)}. The results record it; rounding may differ from here on."
+            f"Since this run began, {'; '.join(changes)}. "
+            "The results record it; rounding may differ from here on."
         )

@@ -47,10 +47,11 @@ def run(
             ledger.reached[job.lineages] = outcome.reached
             queue.give_back(job, outcome.seconds)
             idle.append(device)
-            bar.update(min(before - work_left(job.lineages), bar.total - bar.n))
+            bar.update(min(before - work_left(job.lineages), total - bar.n))
 
+    total = work_left(np.arange(len(ledger.reached)))
     with (
-        _progress_bar(work_left(np.arange(len(ledger.reached))), progress) as bar,
+        _progress_bar(total, progress) as bar,
         _deferred_signals(save is not None) as signals,
     ):
         last_save = time.monotonic()

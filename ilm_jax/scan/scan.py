@@ -45,7 +45,8 @@ class Scan:
             kernel,
             progress,
         )
-        self.host, self.hosts = (jax.process_index(), jax.process_count()) if distributed else (0, 1)
+        self.host: int = jax.process_index() if distributed else 0
+        self.hosts: int = jax.process_count() if distributed else 1
 
     def run_in_memory(self) -> "xr.Dataset":
         from ilm_jax.scan.dataset import to_dataset
@@ -155,7 +156,8 @@ class Scan:
             checkpoints.restore()
             if not ledger.finished().all():
                 raise FolderError(
-                    f"Another host's work is missing from {folder.path}: check that all hosts share it, and run again."
+                    f"Another host's work is missing from {folder.path}: "
+                    "check that all hosts share it, and run again."
                 )
         result = to_dataset(ledger, with_states=True)
         write_results(folder, result)

@@ -39,7 +39,8 @@ def one_point(result: xr.Dataset, where: dict[str, Any]) -> xr.Dataset:
         if result.sizes[name] > 1:
             values = result[name].values
             raise SettingError(
-                f"Choose one {name} from {_listing(values)}: as {name}={values[0]}, or with the flag `at={name}={values[0]}`."
+                f"Choose one {name} from {_listing(values)}: as {name}={values[0]}, "
+                f"or with the flag `at={name}={values[0]}`."
             )
     return result.isel(dict.fromkeys(scan_axes(result), 0))
 

@@ -62,7 +62,8 @@ def require_room(manifest: Manifest, shapes: list[BatchShape], machine: Machine)
     batch = max(shape.bytes for shape in shapes)
     if not machine.on_cpu and batch > machine.worker_bytes():
         raise SettingError(
-            f"One lineage needs {_size(batch)} on the device, which can give {_size(machine.worker_bytes())}: choose a smaller model."
+            f"One lineage needs {_size(batch)} on the device, "
+            f"which can give {_size(machine.worker_bytes())}: choose a smaller model."
         )
     lineages = len(manifest.points) * request.replicates
     _require(results, batch * min(len(machine.workers), lineages) * machine.on_cpu, request, "")
@@ -73,11 +74,15 @@ def _require(results: int, work: int, request: Request, bound: str) -> None:
     if needed <= available:
         return
     if results > work:
-        remedy = f"Lower `replicates` or `{request.clock}s`, raise `measure_every`, or split the scan into several runs."
+        remedy = (
+            f"Lower `replicates` or `{request.clock}s`, raise `measure_every`, "
+            "or split the scan into several runs."
+        )
     else:
         remedy = "Lower `threads`, choose a smaller model, or sample its measures."
     raise SettingError(
-        f"This run needs {bound}{_size(needed)} of memory, {_size(results)} of it for results, and {_size(available)} is available. {remedy}"
+        f"This run needs {bound}{_size(needed)} of memory, {_size(results)} of it for results, "
+        f"and {_size(available)} is available. {remedy}"
     )
 
 

@@ -1,9 +1,10 @@
-"""Writing and reading one Orbax checkpoint of some lineages' states."""
+"""Named arrays on disk: as a file, or as an Orbax checkpoint that is committed atomically."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
-import zlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,29 +12,30 @@ from typing import Any
 import jax
 import numpy as np
 
-_CHECKSUM = "checksum"
+Arrays = dict[str, Any]
 
 
-def write_snapshot(path: Path, arrays: dict[str, np.ndarray]) -> None:
-    """Atomic: Orbax writes a temporary folder, then renames it."""
-    with _checkpointer() as checkpointer:
-        checkpointer.save(path.absolute(), {**arrays, _CHECKSUM: _checksum(arrays)})
+def write_arrays(path: Path, arrays: Arrays) -> None:
+    with path.open("wb") as file:
+        np.savez(file, **arrays)
+        file.flush()
+        os.fsync(file.fileno())
 
 
-def read_snapshot(path: Path) -> dict[str, np.ndarray]:
-    """Raises if any byte of an array has changed."""
-    with _checkpointer() as checkpointer:
-        arrays = dict(checkpointer.restore(path.absolute()))
-    if arrays.pop(_CHECKSUM) != _checksum(arrays):
-        raise ValueError("its checksum does not match")
-    return arrays
+def read_arrays(path: Path) -> Arrays:
+    """Raises if any byte has changed, since the archive has a checksum for each array."""
+    with path.open("rb") as file, np.load(file) as archive:
+        return dict(archive)
 
 
-def _checksum(arrays: dict[str, np.ndarray]) -> np.ndarray:
-    total = functools.reduce(
-        lambda so_far, name: zlib.crc32(np.ascontiguousarray(arrays[name]), so_far), sorted(arrays), 0
-    )
-    return np.array([total], np.uint32)
+def write_snapshot(path: Path, arrays: Arrays) -> None:
+    with _checkpointer() as (checkpointer, arguments):
+        checkpointer.save(path.absolute(), args=arguments(arrays))
+
+
+def read_snapshot(path: Path) -> Arrays:
+    with _checkpointer() as (checkpointer, arguments):
+        return checkpointer.restore(path.absolute(), args=arguments(None))
 
 
 @functools.cache
@@ -46,9 +48,29 @@ def orbax() -> Any:
     return orbax.checkpoint
 
 
-@contextlib.contextmanager
-def _checkpointer() -> Iterator[Any]:
+@functools.cache
+def _handler() -> tuple[Any, Any]:
+    """Orbax's own handlers save nothing, silently, of arrays that only a host other than 0 holds."""
     ocp = orbax()
+
+    class HostArraysHandler(ocp.CheckpointHandler):  # type: ignore[name-defined]
+        def save(self, directory: Any, args: Any) -> None:
+            write_arrays(Path(directory, "states.npz"), args.arrays)
+
+        def restore(self, directory: Any, args: Any) -> Arrays:
+            return read_arrays(Path(directory, "states.npz"))
+
+    @ocp.args.register_with_handler(HostArraysHandler, for_save=True, for_restore=True)
+    @dataclasses.dataclass
+    class HostArrays(ocp.args.CheckpointArgs):  # type: ignore[name-defined]
+        arrays: Arrays | None
+
+    return HostArraysHandler(), HostArrays
+
+
+@contextlib.contextmanager
+def _checkpointer() -> Iterator[tuple[Any, Any]]:
+    ocp, (handler, arguments) = orbax(), _handler()
     # Each host saves its own lineages, without waiting for the others.
     host = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(
@@ -57,9 +79,7 @@ def _checkpointer() -> Iterator[Any]:
     logger = logging.getLogger("absl")
     logger.addFilter(_is_not_chatter)
     try:
-        yield ocp.Checkpointer(
-            ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone
-        )
+        yield ocp.Checkpointer(handler, multiprocessing_options=alone), arguments
     finally:
         logger.removeFilter(_is_not_chatter)
 

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+FIGURES = fig4 fig5 fig7 fig8 fig9 fig10 fig11 fig_s1 one_way hedges
+STUDIES = autoencoders contact communities long_signals own_language field_measures \
+	large_semi_supervised large_obverter
+
+.PHONY: demo test lint figures studies notebooks $(FIGURES) $(STUDIES)
+# Each script already uses every core.
+.NOTPARALLEL:
+
+demo: $(VENV)/installed
+	$(BIN)/ilm-jax run --n=8 --bottleneck=75 --auto_size=225 --epochs=30 --out=runs/demo
+
+test: lint
+	$(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+figures: $(FIGURES)
+
+studies: $(STUDIES)
+
+$(FIGURES) $(STUDIES): $(VENV)/installed
+	$(BIN)/python experiments/$@.py
+
+notebooks: $(VENV)/installed-dev
+	PATH="$(abspath $(BIN)):$$PATH" jupyter execute --inplace notebooks/*.ipynb
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@ $(VENV)/installed
