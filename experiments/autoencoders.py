@@ -1,6 +1,7 @@
 """The autoencoder's direction: are 'both' faster, 'signal' a failure, and 'none' the one-way model?"""
 
 import common
+import numpy as np
 from common import sized
 
 import ilm_jax as ilm
@@ -13,9 +14,12 @@ def main() -> None:
     scan = common.simulate(
         "directions", model, {"autoencoder": directions}, replicates=100, generations=length
     )
-    # 'both' takes two steps for each of the others' one, so compare it with 'meaning' at equal work too.
+    # A naive tutor has few signals to overhear, so try a first language that has them all, too.
+    arbitrary = model.replace(
+        initial=sized(ilm.Language(np.random.default_rng(0).permutation(2**8)), "naive")
+    )
     common.simulate(
-        "twice_the_steps", model.replace(auto_steps=sized(40, 20)), replicates=100, generations=length
+        "expressive_start", arbitrary, {"autoencoder": directions[:3]}, replicates=100, generations=length
     )
     common.simulate(
         "one_way", ilm.OneWay(n=8, bottleneck=75, epochs=sized(30, 20)), replicates=100, generations=length

@@ -99,6 +99,14 @@ class Model(struct.PyTreeNode):
         """Turns raw measures into those that are recorded."""
         return measures
 
+    def blank_memo(self) -> Any:
+        """Arrays in which one measurement leaves work for the next. They are never stored."""
+        return None
+
+    def recall(self, state: Any, memo: Any) -> tuple[Any, Any]:
+        """The state as `measure` will get it, and the next memo. Results must not depend on the memo."""
+        return state, memo
+
     def cost(self) -> float:
         """The relative cost of a step. Lineages of like cost share a batch."""
         return 1.0

@@ -66,4 +66,6 @@ def _unboxed(value: Any) -> Any:
 
 def _is_finite(value: Any) -> bool:
     # An int can be too large to convert to a float.
-    return not isinstance(value, bool) and (isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)))
+    return not isinstance(value, bool) and (
+        isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+    )

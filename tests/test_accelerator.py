@@ -72,7 +72,7 @@ def lowered_chunk(model, platform, kernel_name):
     inputs = runner.inputs(
         np.arange(3), np.zeros((3, state_bytes(group.layout)), np.uint8), [chunk.Span(0, 1, True)]
     )
-    baseline = dict.fromkeys(group.first.baseline_names(), np.float32(0))
+    baseline = group.blank_baseline()
     device = {"cuda": ("NVIDIA H100 80GB HBM3", None, "cuda"), "tpu": ("TPU v5", 1, "tpu")}[platform]
     mesh = jax.sharding.AbstractMesh(
         (1,), ("device",), (jax.sharding.AxisType.Auto,), abstract_device=jax.sharding.AbstractDevice(*device)

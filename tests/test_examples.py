@@ -29,7 +29,9 @@ def test_the_readmes_python(tmp_path):
     assert list(tmp_path.glob("*.pdf"))
 
 
-@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/*.md")) + sorted(ROOT.glob("*.md")), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", sorted(ROOT.glob("docs/*.md")) + sorted(ROOT.glob("*.md")), ids=lambda page: page.name
+)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
@@ -45,7 +47,11 @@ def test_an_experiment_draws_its_figure(script, tmp_path):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs_and_shows_the_plots_that_it_stores(path, tmp_path):
     def plots(notebook):
-        return sum("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))
+        return sum(
+            "image/png" in output.get("data", {})
+            for cell in notebook.cells
+            for output in cell.get("outputs", [])
+        )
 
     notebook = nbformat.read(path, as_version=4)
     stored = plots(notebook)

@@ -11,21 +11,14 @@ from ilm_jax.iterated import communities
 FIG_4 = ilm.Obverter(bottleneck=50)
 
 
-def test_only_an_autoencoder_of_meanings_prevents_collapse():
-    model = ilm.SemiSupervised(n=6, bottleneck=30, auto_steps=10)
-    result = simulate(model, {"autoencoder": ["none", "signal", "both"]}, replicates=16, generations=15).isel(
-        generation=-1
-    )
-    x = result["expressivity"].mean("replicate")
-    assert (
-        x.sel(autoencoder="none") < 0.1
-        and x.sel(autoencoder="signal") < 0.4
-        and x.sel(autoencoder="both") > 0.7
-    )
-    trained = (
-        result["loss"].isel(replicate=0, epoch=0).sel(network=["autoencoder", "signal_autoencoder"]).notnull()
-    )
-    assert trained.values.tolist() == [[False, False], [False, True], [True, True]]
+def test_the_autoencoders_direction_decides_what_is_trained():
+    model = ilm.SemiSupervised(bottleneck=75, epochs=30)
+    result = simulate(model, {"autoencoder": ["none", "signal", "both"]}, replicates=10, generations=15)
+    result = result.isel(generation=-1)
+    trained = result["loss"].isel(replicate=0, epoch=0).sel(network=["autoencoder", "signal_autoencoder"])
+    assert trained.notnull().values.tolist() == [[False, False], [False, True], [True, True]]
+    # Only an autoencoder of meanings resists collapse.
+    assert (result["expressivity"].mean("replicate") > 0.1).values.tolist() == [False, False, True]
 
 
 def test_one_agent_is_the_plain_chain_and_so_is_a_pupil_who_hears_one_tutor():

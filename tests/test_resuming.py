@@ -50,11 +50,11 @@ def edit_manifest(out, change):
 def test_a_finished_run_is_not_redone_even_if_moved(out, monkeypatch, no_compiling, capsys):
     monkeypatch.chdir(out.parent)
     before = contents(out)
-    result = simulate(Walk(), {"drift": [0, 1]}, out="copy", **SMALL)
+    result = simulate(Walk(), {"drift": [0.0, 1.0]}, out="copy", **SMALL)
     assert "already finished" in capsys.readouterr().err
     assert contents(out) == before
     (out / "results.nc").write_bytes(b"damaged")
-    xr.testing.assert_identical(simulate(Walk(), {"drift": [0, 1]}, out="copy", **SMALL), result)
+    xr.testing.assert_identical(simulate(Walk(), {"drift": [0.0, 1.0]}, out="copy", **SMALL), result)
 
 
 def test_a_larger_scan_computes_only_what_is_new(out, steps_run, capsys):

@@ -23,6 +23,8 @@ from ilm_jax.model import Mapper, Measures, any_leaf, compiled
 
 _WEIGHTS, _TAUGHT, _OBSERVED, _ORDER, _TUTORS, _CONTACT = range(6)
 _LARGEST_SHARED_TABLE = 10
+_LARGEST_MEMO = 2**20
+_NO_GENERATION = -2
 
 
 class ChainState(NamedTuple):
@@ -32,6 +34,8 @@ class ChainState(NamedTuple):
     tutors: Agent
     """The generation before, which stability compares them with."""
     contact: origins.Contact | None
+    languages: UInt32[Array, "2 agent meaning"] | None = None
+    """The tutors' and the agents' tables, only while they are being measured."""
 
 
 class Chain(ChainSettings):
@@ -227,16 +231,32 @@ class Chain(ChainSettings):
 
     def workspace(self) -> tuple[int, int]:
         bottleneck, epochs, auto_size, auto_steps = self.capacity
-        examples = bottleneck + auto_size
-        stepping = 64 * examples + 8 * self.agents * examples + 64 * self.hidden * self.signal_n
+        examples, meanings = bottleneck + auto_size, self.measure_sample or 2**self.n
+        per_agent = (64 + 8 * self.agents) * examples + 64 * self.hidden * self.signal_n
+        measuring = (16 * self.agents + 8) * meanings + 8 * (self.n + self.signal_n) * self.measure_sample
+        if self._keeps_memo():
+            per_agent += 12 * meanings
         if self.kernel == "pallas":
-            stepping += 24 * epochs * bottleneck * (auto_steps + 4)
+            per_agent += 24 * epochs * bottleneck * (auto_steps + 4)
+        if self.field_measures:
+            measuring += 2**24
         if not self.on_cpu:
-            stepping += 4 * examples * (self.hidden + 2 * self.signal_n)
-        meanings = self.measure_sample or 2**self.n
-        measuring = (16 * self.agents + 8) * meanings + (
-            0 if self.on_cpu else 8 * min(meanings, 2**20) * (self.hidden + self.n)
-        )
-        return self.agents * stepping, measuring + 8 * (
-            self.n + self.signal_n
-        ) * self.measure_sample + 2**24 * self.field_measures
+            # An accelerator evaluates networks in large blocks.
+            per_agent += 4 * examples * (self.hidden + 2 * self.signal_n)
+            measuring += 8 * min(meanings, 2**20) * (self.hidden + self.n)
+        return self.agents * per_agent, measuring
+
+    def _keeps_memo(self) -> bool:
+        return self.on_cpu and not self.measure_sample and self.agents * 2**self.n <= _LARGEST_MEMO
+
+    def blank_memo(self) -> scoring.Memo | None:
+        if not self._keeps_memo():
+            return None
+        return scoring.Memo(jnp.int32(_NO_GENERATION), jnp.zeros((self.agents, 2**self.n), jnp.uint32))
+
+    def recall(self, state: ChainState, memo: scoring.Memo | None) -> tuple[ChainState, scoring.Memo | None]:
+        """Saves tabulating each language twice: once as a pupil's, and again as a tutor's."""
+        if memo is None:
+            return state, None
+        languages = scoring.spoken(self, state, None, memo)
+        return state._replace(languages=languages), scoring.Memo(state.generation, languages[1])

@@ -1,7 +1,7 @@
 """Measuring a generation, and correcting for what naive agents would score."""
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -39,14 +39,18 @@ _BASELINE_SEED = 0
 _baselines: dict[tuple[Any, ...], dict[str, float]] = {}
 
 
+class Memo(NamedTuple):
+    """The languages last measured, which are the tutors' one generation later."""
+
+    generation: Array
+    languages: Array
+
+
 def measure(chain: "Chain", key: PRNGKeyArray, state: "ChainState") -> Measures:
     """Means over the generation's agents. Each is compared with tutors as often as it hears them."""
     sample = _sample(key, chain.n, chain.measure_sample)
     meanings = every_code(chain.n) if sample is None else sample
-    speakers = jax.tree.map(lambda *both: jnp.concatenate(both), state.tutors, state.agents)
-    generations = jnp.repeat(state.generation - jnp.array([1, 0]), chain.agents)
-    languages = lax.map(lambda pair: chain.speak(state, pair[0], pair[1], sample), (generations, speakers))
-    before, now = languages[: chain.agents], languages[chain.agents :]
+    before, now = spoken(chain, state, sample) if state.languages is None else state.languages
 
     def as_heard(by_pupil_and_tutor: Array) -> Array:
         # Averaging the shortfall keeps perfect agreement at exactly 1.
@@ -80,6 +84,25 @@ def measure(chain: "Chain", key: PRNGKeyArray, state: "ChainState") -> Measures:
         result |= community_measures(now, chain.communities)
         result |= {f"raw_agent_{name}": by_agent[f"raw_{name}"] for name in XCS if f"raw_{name}" in by_agent}
     return result
+
+
+def spoken(chain: "Chain", state: "ChainState", sample: Array | None, memo: Memo | None = None) -> Array:
+    """The tutors' signals and then the agents': [2, agent, meaning]."""
+
+    def one_generation(speakers: tuple[Array, Any]) -> Array:
+        generation, agents = speakers
+
+        def speak() -> Array:
+            return lax.map(lambda agent: chain.speak(state, generation, agent, sample), agents)
+
+        return (
+            speak()
+            if memo is None
+            else lax.cond(memo.generation == generation, lambda: memo.languages, speak)
+        )
+
+    both = jax.tree.map(lambda *weights: jnp.stack(weights), state.tutors, state.agents)
+    return lax.map(one_generation, (state.generation - jnp.array([1, 0]), both))
 
 
 def _sample(key: PRNGKeyArray, n: int, size: int) -> Array | None:

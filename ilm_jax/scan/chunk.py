@@ -30,6 +30,13 @@ class Batch(NamedTuple):
     live: Bool[Array, "lineage"]
 
 
+class _Progress(NamedTuple):
+    states: Any
+    memos: Any
+    live: Bool[Array, "lineage"]
+    reached: Int[Array, "lineage"]
+
+
 # Each is jitted so that it is traced only once, for its shapes and for the program.
 @jax.jit
 def first_state(model: Model, streams: Streams) -> Any:
@@ -43,13 +50,14 @@ def next_state(model: Model, streams: Streams, state: Any, time: Array) -> tuple
 
 
 @jax.jit
-def measures(model: Model, streams: Streams, state: Any, time: Array, baseline: dict[str, Array]) -> Measures:
-    values = _as_floats(model.correct(model.measure(streams.measure(time), state), baseline))
+def measures(
+    model: Model, streams: Streams, state: Any, memo: Any, time: Array, baseline: dict[str, Array]
+) -> tuple[Measures, Any]:
     diverged = model.diverged(state)
-    return {
-        **{name: jnp.where(diverged, jnp.nan, value) for name, value in values.items()},
-        DIVERGED: jnp.float32(diverged),
-    }
+    state, memo = model.recall(state, memo)
+    values = _as_floats(model.correct(model.measure(streams.measure(time), state), baseline))
+    values = {name: jnp.where(diverged, jnp.nan, value) for name, value in values.items()}
+    return {**values, DIVERGED: jnp.float32(diverged)}, memo
 
 
 def advance(
@@ -59,52 +67,61 @@ def advance(
 
     A lineage that diverges or meets its goal keeps the state that it then had.
     """
-    models, streams = batch.models, batch.streams
+    models, streams, width = batch.models, batch.streams, len(batch.live)
     step = jax.vmap(next_state, in_axes=(0, 0, 0, None))
-    one = jax.tree.map(lambda leaf: leaf[0], (models, streams, batch.states))
-    no_diagnostics = _blank(next_state.eval_shape(*one, spans.start[0])[1], len(batch.live))
-    no_measures = _blank(measures.eval_shape(*one, spans.start[0], baseline))
+    memos = jax.vmap(lambda model: model.blank_memo(), axis_size=width)(models)
+    *one, one_memo = jax.tree.map(lambda leaf: leaf[0], (models, streams, batch.states, memos))
+    no_diagnostics = _blank(next_state.eval_shape(*one, spans.start[0])[1], width)
+    no_measures = _blank(measures.eval_shape(*one, one_memo, spans.start[0], baseline)[0])
 
-    def run_span(carry: tuple[Any, Array, Array], span: Span) -> tuple[Any, Measures]:
-        states, live, reached = carry
+    def measure_all(now: _Progress, time: Array) -> tuple[Measures, Any]:
+        def measure_one(lineage: tuple[Any, ...]) -> tuple[Measures, Any]:
+            *arguments, memo, live = lineage
+            return lax.cond(
+                live, lambda: measures(*arguments, memo, time, baseline), lambda: (no_measures, memo)
+            )
+
+        # One at a time, a CPU skips dead lanes, and rounds alike whatever the batch.
+        together = measure_batch if measure_batch > 1 else None
+        return lax.map(measure_one, (models, streams, now.states, now.memos, now.live), batch_size=together)
+
+    def run_span(now: _Progress, span: Span) -> tuple[_Progress, Measures]:
         stepped, diagnostics = lax.fori_loop(
             span.start,
             span.stop,
             lambda time, last: step(models, streams, last[0], time + 1),
-            (states, no_diagnostics),
+            (now.states, no_diagnostics),
         )
-        states = jax.tree.map(lambda new, old: jax.vmap(jnp.where)(live, new, old), stepped, states)
-
-        def measure_one(lineage: tuple[Any, ...]) -> Measures:
-            *arguments, wanted = lineage
-            return lax.cond(wanted, lambda: measures(*arguments, span.stop, baseline), lambda: no_measures)
-
-        # One at a time, a CPU skips dead lanes, and rounds alike whatever the batch.
-        def measure_all() -> Measures:
-            return lax.map(
-                measure_one,
-                (models, streams, states, live),
-                batch_size=measure_batch if measure_batch > 1 else None,
-            )
-
-        record = lax.cond(span.measured, measure_all, lambda: _blank(no_measures, len(live)))
+        now = now._replace(
+            states=jax.tree.map(
+                lambda new, old: jax.vmap(jnp.where)(now.live, new, old), stepped, now.states
+            ),
+            reached=jnp.where(now.live, span.stop, now.reached),
+        )
+        record, memos = lax.cond(
+            span.measured,
+            lambda: measure_all(now, span.stop),
+            lambda: (_blank(no_measures, width), now.memos),
+        )
         stops = record[DIVERGED] == 1
         if models.goal in record:
             stops |= stop_at_goal & (record[models.goal] == 1)
-        return (states, live & ~stops, jnp.where(live, span.stop, reached)), diagnostics | record
+        return now._replace(memos=memos, live=now.live & ~stops), diagnostics | record
 
-    def run_if_needed(carry: tuple[Any, Array, Array], span: Span) -> tuple[Any, Measures]:
-        needed = carry[1].any() & (span.measured | (span.stop > span.start))
-        skipped = no_diagnostics | _blank(no_measures, len(batch.live))
-        return lax.cond(needed, lambda: run_span(carry, span), lambda: (carry, skipped))
+    def run_if_needed(now: _Progress, span: Span) -> tuple[_Progress, Measures]:
+        needed = now.live.any() & (span.measured | (span.stop > span.start))
+        return lax.cond(
+            needed, lambda: run_span(now, span), lambda: (now, no_diagnostics | _blank(no_measures, width))
+        )
 
     # Only a new lineage has a span that stops at time 0.
     states = lax.cond(
         spans.stop[0] == 0, lambda: jax.vmap(first_state)(models, streams), lambda: batch.states
     )
-    reached = jnp.zeros(len(batch.live), jnp.int32)
-    (states, _, reached), records = lax.scan(run_if_needed, (states, batch.live, reached), spans)
-    return states, records, reached
+    last, records = lax.scan(
+        run_if_needed, _Progress(states, memos, batch.live, jnp.zeros(width, jnp.int32)), spans
+    )
+    return last.states, records, last.reached
 
 
 def _blank(like: Any, *batch: int) -> Measures:

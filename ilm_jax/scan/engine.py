@@ -46,7 +46,7 @@ class Engine:
             if self.facts.baseline is None and self._baseline is None:
                 self._baseline = self._start_baseline()
             if device not in self._programs:
-                blank = dict.fromkeys(self.group.first.baseline_names(), np.float32(0))
+                blank = self.group.blank_baseline()
                 self._programs[device] = _compile(
                     (batch, schedule, blank, stop_at_goal), self.shape.measure_batch, device
                 )

@@ -52,9 +52,10 @@ class Group:
     @functools.cached_property
     def record(self) -> dict[str, dict[str, list[Any]]]:
         """For each recorded variable, the labels along each of its own dimensions."""
-        arguments = (*self._arguments, self.state, np.int32(0))
-        baseline = dict.fromkeys(self.first.baseline_names(), np.float32(0))
-        shapes = chunk.measures.eval_shape(*arguments, baseline) | chunk.next_state.eval_shape(*arguments)[1]
+        arguments, time = (*self._arguments, self.state), np.int32(0)
+        memo = jax.eval_shape(self.models.blank_memo)
+        shapes = chunk.measures.eval_shape(*arguments, memo, time, self.blank_baseline())[0]
+        shapes |= chunk.next_state.eval_shape(*arguments, time)[1]
         labels = self.models.coordinates()
         record = {}
         for name, value in shapes.items():
@@ -63,6 +64,10 @@ class Group:
                 dim: labels.get(dim, list(range(size))) for dim, size in zip(dims, value.shape, strict=True)
             }
         return record
+
+    def blank_baseline(self) -> dict[str, Any]:
+        """Enough to compile with, before the baseline is known."""
+        return dict.fromkeys(self.first.baseline_names(), np.float32(0))
 
     def placed(self, platform: str, kernel: str) -> "Group":
         return dataclasses.replace(self, models=self.models.replace(platform=platform, kernel=kernel))

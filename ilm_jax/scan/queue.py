@@ -14,8 +14,10 @@ from ilm_jax.scan.chunk import Span
 from ilm_jax.scan.engine import Engine
 from ilm_jax.scan.ledger import NOT_STARTED, Ledger
 
-_CHUNK_SECONDS = 0.4
-"""Long enough to hide the cost of a call, and short enough to answer a signal promptly."""
+_CHUNK_SECONDS = (0.4, 6.0)
+"""Long enough to hide the cost of a call, and short enough that a signal wastes little."""
+_FEW_STEPS = 6
+"""Within a chunk, a measurement can reuse the work of the one before."""
 _BATCHES_PER_WORKER = 16
 _GROWTH = 8
 _SPANS_BETWEEN_REGROUPING = 4
@@ -80,7 +82,9 @@ class Queue:
         steps = 1
         if engine in self._pace:
             seconds_per_cost, last_steps = self._pace[engine]
-            steps = int(np.clip(_CHUNK_SECONDS / (seconds_per_cost * cost), 1, _GROWTH * last_steps))
+            step_seconds = seconds_per_cost * cost
+            seconds = np.clip(_FEW_STEPS * step_seconds, *_CHUNK_SECONDS)
+            steps = int(np.clip(round(seconds / step_seconds), 1, _GROWTH * last_steps))
         spans = _SPANS_BETWEEN_REGROUPING if request.stop_at_goal else engine.shape.spans - 1
         # Stop where others of the cohort wait, to join them.
         joins = [later for other, later in self._waiting if other == cohort and later > time]

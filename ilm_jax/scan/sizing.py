@@ -36,7 +36,8 @@ def batch_shape(group: Group, replicates: int, machine: Machine) -> BatchShape:
     preferred = (
         group.models.cpu_batch() if machine.on_cpu else _WIDEST if invariant else _FIXED_ACCELERATOR_WIDTH
     )
-    width = max(1, min(preferred, budget // stepping))
+    fitting = max(1, budget // stepping)
+    width = min(preferred, 1 << fitting.bit_length() - 1)
     if invariant:
         lineages = len(group.points) * replicates
         # An accelerator is as quick with many lineages as with few, so it is not split among its workers.
