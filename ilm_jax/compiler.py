@@ -9,13 +9,15 @@ from typing import Any
 import jax
 import numpy as np
 
+# Before 0.12, a tiny loop is compiled whole by an emitter that fails on barriers.
+_NO_LOOP_HOISTING = ",small-while-loop-hoisting" if jax.__version_info__ < (0, 12) else ""
 _CPU_OPTIONS: dict[str, Any] = {
     # Library fusions cost more to call than these small arrays cost to compute.
     "xla_cpu_experimental_ynn_fusion_type": "",
     # Lets a loop update its weights in place.
     "xla_cpu_copy_insertion_use_region_analysis": True,
     # Keeps optimization barriers until after fusion, which is where they matter.
-    "xla_disable_hlo_passes": "cse_barrier_expander",
+    "xla_disable_hlo_passes": "cse_barrier_expander" + _NO_LOOP_HOISTING,
     "xla_cpu_prefer_vector_width": 512,
     # Level 3 unrolls a short lane loop before it can be vectorised.
     "xla_backend_optimization_level": 2,

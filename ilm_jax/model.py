@@ -119,6 +119,10 @@ class Model(struct.PyTreeNode):
         """Whether `step` rounds alike in batches of any size. If not, batches are padded to one size."""
         return False
 
+    def resting(self, rests: Array) -> Self:
+        """Settings that make `step` cheap if `rests`, in a lane whose result will be thrown away."""
+        return self
+
     def workspace(self) -> tuple[int, int]:
         """Roughly the bytes that one lineage needs beyond its state: to step, and to be measured."""
         return 0, 0

@@ -95,3 +95,19 @@ def test_scans_are_drawn_as_ribbons_series_and_heat_maps(tmp_path):
     ]
     np.testing.assert_allclose(first_panel(result.isel(note=0)).images[0].get_array(), mean[0].T)
     assert "note = a" in first_panel(result).get_title()
+
+
+def test_a_thinned_summary_keeps_short_axes_whole():
+    result = simulate(Walk(), {"drift": np.arange(15.0), "walkers": [2, 3]}, replicates=3, generations=9)
+    header, _, *rows, footer = ilm.summarise(result).splitlines()
+    assert {tuple(row.split()[:2]) for row in rows} >= {("0.0", "2"), ("0.0", "3"), ("14.0", "3")}
+    assert "16 of the scan's 30" in footer and "generation 9" in header
+    assert "1 replicate, at generation 4" in ilm.summarise(result.sel(replicate=0, generation=4))
+
+
+def test_lineages_that_stopped_early_are_never_drawn_as_a_mean_of_the_rest():
+    result = simulate(Walk(), {"drift": [0.0, 1.0]}, replicates=3, generations=9, stop_at_xcs=True)
+    assert [len(panel.lines) for panel in ilm.plot(result, measures=["move"]).axes] == [3, 3]
+    assert "capped at 9" in ilm.plot(result).axes[0].get_ylabel()
+    with pytest.raises(ilm.SettingError, match="one generation"):
+        ilm.plot(result.sel(generation=5))

@@ -51,7 +51,7 @@ def test_stopping_at_xcs_cuts_each_lineage_short_and_marks_the_others():
 def test_divergence_is_reported_and_not_scored(measure_every):
     with pytest.warns(ilm.IlmWarning, match="12 of 24 lineages diverged"):
         result = simulate(
-            FIG_4, {"learning_rate": [1, 1e39]}, replicates=12, generations=5, measure_every=measure_every
+            FIG_4, {"learning_rate": [1, 1e38]}, replicates=12, generations=5, measure_every=measure_every
         )
     sound, broken = result.isel(learning_rate=0), result.isel(learning_rate=1)
     assert broken["diverged"].all() and not sound["diverged"].any()
@@ -72,6 +72,13 @@ def test_scans_over_model_and_size_fill_in_each_points_defaults():
     result = simulate(ilm.Obverter(), {"n": [4, 8]}, generations=3)
     assert (result["bottleneck"].values.tolist(), result["hidden"].values.tolist()) == ([16, 56], [4, 8])
     assert len(ilm.last_language(result, n=4).signals) == 16
+
+
+def test_the_smallest_models_run():
+    assert simulate(ilm.OneWay(n=2), replicates=1, generations=1)["raw_expressivity"].min() >= 0.25
+    assert (
+        simulate(ilm.CategoryGame(agents=2, labels=2, dimensions=1), replicates=1, steps=9)["apd"].min() > 0
+    )
 
 
 def test_a_ready_made_optimiser_trains():

@@ -1,3 +1,4 @@
+import errno
 import json
 import shutil
 
@@ -94,7 +95,7 @@ def test_extending_a_chain_past_its_padding_equals_a_fresh_one(tmp_path):
         (Walk(), [0, 1], {"replicates": 2}, "replicates=3"),
         (Walk(), [0, 1], {"measure_every": 2}, "measure_every=4"),
         (Walk(), [0, 1], {"stop_at_xcs": True}, "stop_at_xcs=False"),
-        (Walk(), [0, 1], {"kernel": "pallas"}, "kernel=xla"),
+        (Walk(), [0, 1], {"kernel": "pallas", "generations": 11}, "kernel=xla"),
     ],
 )
 def test_any_other_change_is_refused_by_name(out, model, drifts, change, named, no_compiling):
@@ -102,6 +103,39 @@ def test_any_other_change_is_refused_by_name(out, model, drifts, change, named, 
     with pytest.raises(ilm.FolderError, match=named):
         simulate(model, {"drift": drifts}, out=out, **SMALL | change)
     assert contents(out) == before
+
+
+def test_an_edit_to_a_users_model_is_refused(tmp_path):
+    def model(factor):
+        class Scaled(Walk):
+            def measure(self, key, state):
+                return {"scaled": factor * state["position"]}
+
+        return Scaled()
+
+    for _ in range(2):
+        simulate(model(1), {"drift": [0, 1]}, out=tmp_path, **SMALL)
+    with pytest.raises(ilm.FolderError, match="model_code"):
+        simulate(model(2), {"drift": [0, 1]}, out=tmp_path, **SMALL)
+
+
+def test_an_abandoned_extension_leaves_the_finished_run_usable(out, monkeypatch):
+    before = ilm.load(out)
+    monkeypatch.setattr(engine.Engine, "run", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        simulate(Walk(), {"drift": [0.0, 1.0]}, out=out, **SMALL | {"generations": 10**5})
+    assert "unfinished" in ilm.summarise(ilm.load(out))
+    xr.testing.assert_identical(simulate(Walk(), {"drift": [0.0, 1.0]}, out=out, **SMALL), before)
+
+
+def test_an_unreadable_checkpoint_is_not_taken_for_damage(out, monkeypatch):
+    def refuse(path):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    monkeypatch.setattr("ilm_jax.scan.checkpoints.read_snapshot", refuse)
+    with pytest.raises(ilm.FolderError, match="Permission denied"):
+        simulate(Walk(), {"drift": [0, 1]}, out=out, **SMALL | {"generations": 11})
+    assert (out / "checkpoints" / "000001").exists()
 
 
 def test_overwriting_touches_only_our_own_files(out):

@@ -12,6 +12,7 @@ import ilm_jax as ilm
 from ilm_jax import compiler
 from ilm_jax.scan import engine
 from ilm_jax.scan.describe import describe
+from ilm_jax.scan.grid import make_grid
 
 
 def test_a_scan_has_a_dimension_for_each_axis_and_pads_ragged_measures():
@@ -35,6 +36,22 @@ def test_axes_can_vary_together_or_follow_from_others():
     )
     xr.testing.assert_identical(paired, derived)
     assert (paired["walkers"].dims, paired["walkers"].values.tolist()) == (("drift",), [2, 3])
+
+
+def test_computed_settings_wait_for_those_that_they_need():
+    sweep = {"n": [8, 10], "epochs": lambda bottleneck: 1000 // bottleneck, "bottleneck": lambda n: 2 * n}
+    assert [point.epochs for point in make_grid(ilm.Obverter(), sweep).points] == [62, 50]
+    with pytest.raises(ilm.SettingError, match="give one of them values"):
+        make_grid(ilm.Obverter(), sweep | {"bottleneck": lambda epochs: epochs})
+
+
+def test_a_setting_may_share_its_name_with_a_measure():
+    class Echo(Walk):
+        def measure(self, key, state):
+            return {"drift": self.drift}
+
+    result = simulate(Echo(), {"drift": [1.0, 2.0]}, replicates=1, generations=1)
+    assert (result["drift"] == result["drift_setting"]).all()
 
 
 def test_many_lineages_run_in_batches_and_threads_change_nothing():
@@ -110,6 +127,14 @@ def test_functions_are_told_apart_by_what_they_compute():
 
     def functions():
         partials = [functools.partial(optax.sgd, momentum=momentum) for momentum in (0.5, 0.9)]
+        partials += [
+            optax.chain(optax.clip(1), optax.adam(optax.linear_schedule(rate, 0, 9))) for rate in (1, 2)
+        ]
+        partials += [
+            lambda p, y: y * jax.numpy.log(p),
+            lambda p, y: -y * jax.numpy.log(p),
+            lambda p, y: p * np.log(y),
+        ]
         losses = [
             scaled(1),
             scaled(2),

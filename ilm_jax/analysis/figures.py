@@ -1,6 +1,7 @@
 """The figure that suits a scan's shape."""
 
 import itertools
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,10 +12,10 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from ilm_jax.analysis import panels, portraits
-from ilm_jax.analysis.summary import main_measures, measure_title
+from ilm_jax.analysis.summary import main_measures, measure_title, scalar_measures
 from ilm_jax.atomic import replacing
 from ilm_jax.errors import SettingError
-from ilm_jax.scan.selection import scan_axes
+from ilm_jax.scan.selection import scan_axes, some_points, with_replicates
 from ilm_jax.settings import impossible, one_of
 
 KINDS = ("auto", "time", "loss", "language", "cube")
@@ -32,22 +33,26 @@ def plot(result: xr.Dataset, kind: str = "auto", measures: Sequence[str] | None 
         measures: The variables to draw, if not the main ones.
     """
     one_of("kind", kind, KINDS)
-    if "replicate" not in result.dims:
-        result = result.assign(
-            {name: values.expand_dims("replicate") for name, values in result.data_vars.items()}
-        )
+    result = with_replicates(result)
     result = result.isel({axis: 0 for axis in scan_axes(result) if result.sizes[axis] == 1})
     if kind in portraits.KINDS:
         return portraits.KINDS[kind](result)
     clock, axes = result.attrs["clock"], scan_axes(result)
     values = [_variable(result, name) for name in measures or main_measures(result)]
-    if clock not in result.dims:
-        if not axes:
-            raise SettingError(f"One {clock} of one point leaves nothing to plot against: select less.")
+    # Where lineages stop early, a mean at one time would be of the slow ones only.
+    stopped_early = result.attrs.get("stop_at_xcs")
+    if clock not in result.dims and (stopped_early or not axes):
+        raise SettingError(f"These results cannot be drawn at one {clock}: leave the {clock} unselected.")
+    figure: Figure
+    if not values:
+        figure, ((panel,),) = panels.page(1, 1)
+        panel.set_axis_off()
+        panel.text(0.5, 0.5, "no scalar measure to draw", horizontalalignment="center")
+    elif clock not in result.dims:
         figure = _against_axes(values, axes)
-    elif kind == "time" or not axes:
-        figure = _against_time(values, axes, with_mean=not result.attrs.get("stop_at_xcs"))
-    elif result.attrs.get("stop_at_xcs") and measures is None:
+    elif kind == "time" or not axes or (stopped_early and measures):
+        figure = _against_time(values, axes, with_mean=not stopped_early)
+    elif stopped_early:
         figure = _against_axes(_time_to_xcs(result), axes)
     elif len(axes) == 1 and not panels.is_numeric(result[axes[0]]):
         figure = _against_time(values, axes, with_mean=True)
@@ -70,9 +75,9 @@ def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:
 
 
 def _variable(result: xr.Dataset, name: str) -> xr.DataArray:
-    dims = {*result["diverged"].dims, *({result.attrs["clock"]} & set(result.dims))}
-    choices = [str(known) for known, values in result.data_vars.items() if set(values.dims) == dims]
-    return result[one_of("measures", name, choices)].assign_attrs(long_name=measure_title(result, name))
+    return result[one_of("measures", name, scalar_measures(result))].assign_attrs(
+        long_name=measure_title(result, name)
+    )
 
 
 def _time_to_xcs(result: xr.Dataset) -> list[xr.DataArray]:
@@ -90,12 +95,12 @@ def _time_to_xcs(result: xr.Dataset) -> list[xr.DataArray]:
 
 def _rows(values: list[xr.DataArray], axes: list[str]) -> tuple[Figure, list[tuple[Any, xr.DataArray]]]:
     """A column for each measure, and a row for each place along the axes that a panel cannot show."""
-    places = list(itertools.product(*(values[0][axis].values.tolist() for axis in axes)))
-    places = places[:: -(-len(places) // _MOST_ROWS)]
-    figure, grid = panels.page(len(places), max(len(values), 1))
+    places = some_points(values[0], axes, _MOST_ROWS)
+    figure, grid = panels.page(len(places), len(values))
+    if (count := math.prod(values[0].sizes[axis] for axis in axes)) > len(places):
+        figure.supxlabel(f"{len(places)} of {count} rows are shown", fontsize="small")
     cells = []
-    for row, place in zip(grid, places, strict=True):
-        where = dict(zip(axes, place, strict=True))
+    for row, where in zip(grid, places, strict=True):
         for panel, value in zip(row, values, strict=False):
             panel.set_title(
                 ", ".join(f"{axis} = {panels.text(at)}" for axis, at in where.items()), fontsize="small"
@@ -105,7 +110,6 @@ def _rows(values: list[xr.DataArray], axes: list[str]) -> tuple[Figure, list[tup
 
 
 def _against_time(values: list[xr.DataArray], axes: list[str], with_mean: bool) -> Figure:
-    # Where lineages stop early, a mean would be of the slow ones only.
     as_series = axes[:1] if with_mean else []
     figure, cells = _rows(values, axes[len(as_series) :])
     for panel, value in cells:

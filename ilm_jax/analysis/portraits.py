@@ -55,10 +55,12 @@ def plot_populations(populations: Mapping[str, Population]) -> Figure:
 def _plot_loss(result: xr.Dataset) -> Figure:
     if "loss" not in result:
         raise SettingError("These results have no losses to plot: choose another `kind`.")
-    loss = one_point(result, {})["loss"].mean("replicate").dropna("network", how="all")
+    loss = one_point(result, {})["loss"].mean("replicate")
+    loss = loss if "generation" in loss.dims else loss.expand_dims("generation")
+    loss = loss.dropna("network", how="all").dropna("generation", how="all")
     if not loss.size:
         raise SettingError("No pupil has finished training, so there are no losses to plot yet.")
-    loss = loss.isel(generation=slice(1, None, -(-loss.sizes["generation"] // _MOST_CURVES)))
+    loss = loss.isel(generation=slice(None, None, -(-loss.sizes["generation"] // _MOST_CURVES)))
     figure, (row,) = panels.page(1, loss.sizes["network"])
     shades = ScalarMappable(Normalize(1, result["generation"].max().item()), colormaps["coolwarm"])
     for panel, network in zip(row, loss["network"].values, strict=True):

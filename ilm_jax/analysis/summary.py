@@ -1,12 +1,9 @@
 """A run's outcome in a few lines."""
 
-import itertools
-from typing import Any
-
 import xarray as xr
 
 from ilm_jax.analysis.statistics import standard_deviation
-from ilm_jax.scan.selection import scan_axes
+from ilm_jax.scan.selection import scan_axes, some_points, with_replicates
 
 _MOST_ROWS = 16
 _HEADLINES = (
@@ -15,10 +12,21 @@ _HEADLINES = (
 )
 
 
+def scalar_measures(result: xr.Dataset) -> list[str]:
+    """The variables that have one number for each lineage and time."""
+    clock = result.attrs["clock"]
+    dims = {*result["diverged"].dims, clock} & set(result.dims)
+    outcomes = ("diverged", f"last_{clock}", "reached_xcs", "xcs_generation")
+    return [
+        str(name)
+        for name, values in result.data_vars.items()
+        if set(values.dims) == dims and name not in outcomes
+    ]
+
+
 def main_measures(result: xr.Dataset) -> list[str]:
     """The measures to show first: the papers' own, or every scalar of a user's model."""
-    dims = {*result["diverged"].dims, result.attrs["clock"]}
-    scalars = [str(name) for name, values in result.data_vars.items() if set(values.dims) == dims]
+    scalars = scalar_measures(result)
     return [name for name in _HEADLINES if name in scalars and result[name].notnull().any()] or scalars
 
 
@@ -29,17 +37,15 @@ def measure_title(result: xr.Dataset, name: str) -> str:
 
 def summarise(result: xr.Dataset) -> str:
     """The mean and standard deviation at the last time, or the time to XCS, for each point of the scan."""
-    clock, axes = result.attrs["clock"], scan_axes(result)
-    places = list(itertools.product(*(result[axis].values.tolist() for axis in axes)))
-    stride = -(-len(places) // _MOST_ROWS)
-    last = result.isel({clock: -1})
-    measures = [] if result.attrs.get("stop_at_xcs") else main_measures(result)
+    result, clock = with_replicates(result), result.attrs["clock"]
+    last = result.isel({clock: -1}, missing_dims="ignore")
+    stopped_early = result.attrs.get("stop_at_xcs")
+    measures = [] if stopped_early else main_measures(result)
     rows = []
-    for place in places[::stride]:
-        point = last.sel(dict(zip(axes, place, strict=True)))
-        row: dict[str, Any] = dict(zip(axes, place, strict=True))
-        row |= {measure_title(result, name): _mean_and_spread(point[name]) for name in measures}
-        rows.append(row | _xcs_columns(point))
+    for where in some_points(result, scan_axes(result), _MOST_ROWS):
+        point = last.sel(where)
+        means = {measure_title(result, name): _mean_and_spread(point[name]) for name in measures}
+        rows.append(where | means | _xcs_columns(point))
     widths = {name: max(len(name), *(len(str(row[name])) for row in rows)) for name in rows[0]}
     table = [
         "  ".join(str(row[name]).ljust(width) for name, width in widths.items()).rstrip()
@@ -52,8 +58,10 @@ def summarise(result: xr.Dataset) -> str:
         f"{'at' if measures else 'by'} {clock} {last[clock].item()}:",
         *table,
     ]
-    if stride > 1:
-        lines.append(f"These are {len(rows)} of the scan's {len(places)} points.")
+    if (points := result["diverged"].size // replicates) > len(rows):
+        lines.append(f"These are {len(rows)} of the scan's {points} points.")
+    if not result.attrs["finished"]:
+        lines.append("The run is unfinished, so some lineages have not got this far.")
     if diverged := int(result["diverged"].sum()):
         lines.append(
             f"{diverged} of {result['diverged'].size} lineages diverged, and are left out of the means."

@@ -186,7 +186,8 @@ class CategoryGame(Model):
         return self.agents * self.labels
 
     def batch_invariant(self) -> bool:
-        return True
+        # An accelerator may sum APD and ALO in another order.
+        return self.on_cpu
 
     def cpu_batch(self) -> int:
         return max(1, 4000 // (self.agents * self.labels))

@@ -12,6 +12,7 @@ from ilm_jax.compiler import cache_compilations
 from ilm_jax.errors import IlmError, SettingError
 from ilm_jax.model import Model
 from ilm_jax.scan.describe import describe, digest
+from ilm_jax.scan.flagfile import FROM_PYTHON
 from ilm_jax.scan.folder import Folder
 from ilm_jax.scan.hosts import Hosts
 from ilm_jax.scan.simulate import simulate
@@ -106,6 +107,8 @@ def _default_folder(
             and Path(path or following).name == folder.flags.name
             and folder.manifest.exists()
         ):
+            if folder.flags.read_text(encoding="utf-8") == FROM_PYTHON:
+                raise SettingError(FROM_PYTHON.strip("# \n"))
             return folder.path
     request = [
         options.get(name)

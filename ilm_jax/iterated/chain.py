@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,8 @@ _WEIGHTS, _TAUGHT, _OBSERVED, _ORDER, _TUTORS, _CONTACT = range(6)
 _LARGEST_SHARED_TABLE = 10
 _LARGEST_MEMO = 2**20
 _NO_GENERATION = -2
+_LARGEST_WEIGHT = 1e30
+"""Past this, a network's sums may overflow float32."""
 
 
 class ChainState(NamedTuple):
@@ -185,7 +187,7 @@ class Chain(ChainSettings):
         return None
 
     def diverged(self, state: ChainState) -> Array:
-        return any_leaf(lambda weights: ~jnp.isfinite(weights), state.agents)
+        return any_leaf(lambda weights: ~(abs(weights) < _LARGEST_WEIGHT), state.agents)
 
     def baseline_names(self) -> tuple[str, ...]:
         return scoring.XCS[1:] if self.measure_sample else scoring.XCS
@@ -224,7 +226,11 @@ class Chain(ChainSettings):
         return bottleneck * epochs * auto_steps * self.agents * self.signal_n * self.hidden
 
     def batch_invariant(self) -> bool:
-        return self.learner().is_standard
+        # An accelerator may take a mean over agents in another order.
+        return self.learner().is_standard and (self.on_cpu or self.agents == 1)
+
+    def resting(self, rests: Array) -> Self:
+        return self.replace(epochs=jnp.where(rests, 0, self.epochs))
 
     def cpu_batch(self) -> int:
         return max(1, training.cpu_lanes(self.signal_n, self.hidden) // self.agents)

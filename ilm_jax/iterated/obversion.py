@@ -11,6 +11,7 @@ their lowest bits, so one `minimum` finds the lowest cost and the lowest signal 
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -27,6 +28,7 @@ _CEILING = 2 ** (31 - _ROW_BITS) - 1
 """No winner costs this much, and two such costs with a row number fit in 32 bits."""
 _WORST = np.uint32(2**32 - 1)
 _FACTS_PER_GROUP = 4
+_CHUNKS_A_LAUNCH = 32
 
 
 class _Costs(NamedTuple):
@@ -60,7 +62,7 @@ def obvert(decoder: Weights, meanings: UInt32[Array, "meaning"], on_cpu: bool) -
 
     cost, line = _lowest(try_chunk, 2**signal_n // (rows * lanes), rows, (len(meanings), lanes))
     signals = line * lanes + jnp.arange(lanes, dtype=jnp.uint32)[None]
-    return jnp.where(cost == cost.min(1, keepdims=True), signals, _WORST).min(1)
+    return _first_lowest(cost, signals, axis=1)[1]
 
 
 def obvert_all(decoder: Weights, on_cpu: bool) -> UInt32[Array, "meaning"]:
@@ -84,22 +86,39 @@ def obvert_all(decoder: Weights, on_cpu: bool) -> UInt32[Array, "meaning"]:
                 fold(jnp.minimum, lambda i: row(high, i, 1)[:, None] + row(low, i)[None], rows)
             )
 
-        return _lowest(try_chunk, 2**signal_n // rows, rows, (highs, 2**low_bits))[1]
+        chunks = 2**signal_n // rows
+        together = 1 if on_cpu else min(chunks, _CHUNKS_A_LAUNCH)
+        return _lowest(try_chunk, chunks, rows, (highs, 2**low_bits), together)[1]
 
     return lax.map(obvert_block, every_code(n - low_bits).reshape(-1, highs)).ravel()
 
 
 def _lowest(
-    try_chunk: Callable[[Array], Array], chunks: int, rows: int, shape: tuple[int, ...]
+    try_chunk: Callable[[Array], Array], chunks: int, rows: int, shape: tuple[int, ...], together: int = 1
 ) -> tuple[Array, Array]:
     """The lowest cost over all chunks, elementwise, and the first row that has it."""
 
-    def keep_better(chunk: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+    def best_of_chunk(chunk: Array) -> tuple[Array, Array]:
         keys = try_chunk(chunk)
-        cost, line = keys >> _ROW_BITS, (chunk * rows).astype(jnp.uint32) + (keys & _ROW_MASK)
+        return keys >> _ROW_BITS, (chunk * rows).astype(jnp.uint32) + (keys & _ROW_MASK)
+
+    def keep_better(turn: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+        if together == 1:
+            cost, line = best_of_chunk(turn)
+        else:
+            cost, line = _first_lowest(
+                *jax.vmap(best_of_chunk)(turn * together + jnp.arange(together)), axis=0
+            )
         return jnp.minimum(best[0], cost), jnp.where(cost < best[0], line, best[1])
 
-    return lax.fori_loop(0, chunks, keep_better, (jnp.full(shape, _WORST), jnp.zeros(shape, jnp.uint32)))
+    return lax.fori_loop(
+        0, chunks // together, keep_better, (jnp.full(shape, _WORST), jnp.zeros(shape, jnp.uint32))
+    )
+
+
+def _first_lowest(costs: Array, numbers: Array, axis: int) -> tuple[Array, Array]:
+    lowest = costs.min(axis, keepdims=True)
+    return lowest.squeeze(axis), jnp.where(costs == lowest, numbers, _WORST).min(axis)
 
 
 def _scale(decoder: Weights) -> Array:

@@ -6,6 +6,7 @@ history. A lineage resumes from its newest state that has all its records behind
 """
 
 import contextlib
+import errno
 import json
 import re
 import shutil
@@ -18,13 +19,15 @@ from typing import Any
 import numpy as np
 
 from ilm_jax.atomic import DRAFT_PREFIX, replacing, write_error
-from ilm_jax.errors import IlmWarning
+from ilm_jax.errors import FolderError, IlmWarning
 from ilm_jax.scan.ledger import Ledger
-from ilm_jax.scan.snapshots import read_arrays, read_snapshot, write_arrays, write_snapshot
+from ilm_jax.scan.snapshots import orbax, read_arrays, read_snapshot, write_arrays, write_snapshot
 
 _HISTORY = "history"
 _DAMAGED = ".damaged"
 _NONE = -1
+_PASSING_ERRORS = (errno.EACCES, errno.EPERM, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ESTALE)
+"""These say nothing about the checkpoint itself."""
 _OWN_NAME = re.compile(rf"{re.escape(DRAFT_PREFIX)}.*|\d{{6,}}(\.npz)?(\.damaged|\.orbax-checkpoint-tmp.*)?")
 
 
@@ -58,6 +61,7 @@ class Checkpoints:
 
     def restore(self) -> None:
         ledger = self._ledger
+        orbax()  # A broken installation must not pass for damage.
         self.read_history()
         unbroken = np.logical_and.accumulate(ledger.recorded(), axis=1).sum(1)
         for number, path in _numbered(self._folder):
@@ -138,9 +142,14 @@ class Checkpoints:
     ) -> dict[str, np.ndarray] | None:
         try:
             return reader(path)
-        except MemoryError:
+        except (MemoryError, ImportError):
             raise
         except Exception as error:  # Damage surfaces as almost any error.
+            if isinstance(error, OSError) and error.errno in _PASSING_ERRORS:
+                raise FolderError(
+                    f"Cannot read {path}: {error.strerror}. Put that right, "
+                    "or delete it to fall back to the save before."
+                ) from None
             cause = (str(error) or type(error).__name__).splitlines()[0][:80]
             warnings.warn(
                 f"The checkpoint {path} is damaged ({cause}): falling back to the one before.",

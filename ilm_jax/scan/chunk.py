@@ -86,10 +86,11 @@ def advance(
         return lax.map(measure_one, (models, streams, now.states, now.memos, now.live), batch_size=together)
 
     def run_span(now: _Progress, span: Span) -> tuple[_Progress, Measures]:
+        working = jax.vmap(lambda model, live: model.resting(~live))(models, now.live)
         stepped, diagnostics = lax.fori_loop(
             span.start,
             span.stop,
-            lambda time, last: step(models, streams, last[0], time + 1),
+            lambda time, last: step(working, streams, last[0], time + 1),
             (now.states, no_diagnostics),
         )
         now = now._replace(

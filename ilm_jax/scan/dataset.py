@@ -17,11 +17,17 @@ def to_dataset(ledger: Ledger, with_states: bool) -> xr.Dataset:
     manifest, request = ledger.manifest, ledger.request
     clock, grid_shape = request.clock, tuple(map(len, manifest.axes.values()))
 
+    def unclashed(name: str) -> str:
+        """A setting, such as the loss function, may share its name with a measure."""
+        return f"{name}_setting" if name in manifest.variables or name in manifest.coordinates else name
+
+    axes = {unclashed(name): labels for name, labels in manifest.axes.items()}
+
     def variable(by_lineage: np.ndarray, *dims: str, **attrs: Any) -> xr.Variable:
         by_point = by_lineage.reshape(len(manifest.points), request.replicates, *by_lineage.shape[1:])
         by_cell = by_point if len(manifest.cells) == len(by_point) else by_point[manifest.cells]
         return xr.Variable(
-            (*manifest.axes, "replicate", *dims), by_cell.reshape(grid_shape + by_cell.shape[1:]), attrs
+            (*axes, "replicate", *dims), by_cell.reshape(grid_shape + by_cell.shape[1:]), attrs
         )
 
     flags = (DIVERGED, request.goal)
@@ -43,6 +49,10 @@ def to_dataset(ledger: Ledger, with_states: bool) -> xr.Dataset:
         variables["last_state"] = variable(ledger.states, "state_byte", layouts=layouts)
 
     constant, varying = _settings(manifest, grid_shape)
+    following = {
+        unclashed(name): (list(map(unclashed, values.dims)), values.values)
+        for name, values in varying.items()
+    }
     coordinates = {"replicate": np.arange(request.replicates), clock: ledger.times}
     attrs = {
         **constant,
@@ -56,7 +66,7 @@ def to_dataset(ledger: Ledger, with_states: bool) -> xr.Dataset:
     }
     # netCDF attributes cannot hold booleans.
     attrs = {name: int(value) if isinstance(value, bool) else value for name, value in attrs.items()}
-    return xr.Dataset(variables, {**manifest.axes, **coordinates, **manifest.coordinates, **varying}, attrs)
+    return xr.Dataset(variables, {**axes, **coordinates, **manifest.coordinates, **following}, attrs)
 
 
 def _settings(manifest: Manifest, grid_shape: tuple[int, ...]) -> tuple[dict[str, Any], dict[str, Any]]:

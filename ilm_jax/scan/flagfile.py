@@ -8,7 +8,7 @@ from ilm_jax.scan.describe import describe
 from ilm_jax.scan.grid import Grid, given_settings
 from ilm_jax.scan.manifest import Request
 
-_FROM_PYTHON = "# No flags can express this run. Resume it with the Python call that made it.\n"
+FROM_PYTHON = "# No flags can express this run. Resume it with the Python call that made it.\n"
 
 
 def flagfile_text(grid: Grid, request: Request) -> str:
@@ -21,7 +21,7 @@ def flagfile_text(grid: Grid, request: Request) -> str:
     built_in = all(type(point).__module__.startswith("ilm_jax.") for point in grid.points)
     together = any(len(places[0]) > 1 for places in grid.axes.values())
     if grid.derived or together or not built_in or not all(map(all, words.values())):
-        return _FROM_PYTHON
+        return FROM_PYTHON
     # A trailing comma makes an axis of a single value.
     return "".join(
         f"--{name}={','.join(listed)}{',' * (name in grid.axes and len(listed) == 1)}\n"

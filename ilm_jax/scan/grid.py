@@ -1,6 +1,7 @@
 """A scan's axes, and the model at each of their points."""
 
 import dataclasses
+import graphlib
 import inspect
 import itertools
 import math
@@ -11,7 +12,7 @@ import numpy as np
 
 from ilm_jax.errors import SettingError
 from ilm_jax.model import Model, model_name
-from ilm_jax.scan.describe import describe, digest
+from ilm_jax.scan.describe import describe, describe_code, digest
 from ilm_jax.settings import impossible, setting_fields
 
 MOST_POINTS = 100_000
@@ -31,6 +32,8 @@ class Grid:
     """The distinct models, resolved."""
     cells: list[int]
     """Which point each cell of the grid holds, in row-major order."""
+    settings: list[dict[str, Any]]
+    """Each point, as plain data."""
     shorthands: list[dict[str, Any]]
     """Each cell's settings, such as presets, that resolving replaces with others."""
 
@@ -43,7 +46,7 @@ class Grid:
 def make_grid(base: Model, sweep: Sweep) -> Grid:
     if not isinstance(base, Model):
         raise SettingError(f"Expected a model, such as SemiSupervised(n=8), but got {base!r}.")
-    derived = {name: values for name, values in sweep.items() if callable(values)}
+    derived = _in_order({name: values for name, values in sweep.items() if callable(values)})
     axes = dict(_axis(names, values) for names, values in sweep.items() if names not in derived)
     count = math.prod(map(len, axes.values()))
     if count > MOST_POINTS:
@@ -59,7 +62,7 @@ def make_grid(base: Model, sweep: Sweep) -> Grid:
 
     numbers: dict[str, int] = {}
     points: list[Model] = []
-    cells, shorthands = [], []
+    cells, described, shorthands = [], [], []
     for places in itertools.product(*axes.values()):
         chosen = {name: value for place in places for name, value in place.items()}
         model = _apply(_switch(base, chosen["model"]) if "model" in chosen else base, chosen)
@@ -70,15 +73,17 @@ def make_grid(base: Model, sweep: Sweep) -> Grid:
         cells.append(numbers.setdefault(digest(settings), len(points)))
         if cells[-1] == len(points):
             points.append(point)
+            described.append(settings)
         shorthands.append(
             {name: describe(value) for name, value in given_settings(model).items() if name not in settings}
         )
-    return Grid(base, axes, derived, points, cells, shorthands)
+    return Grid(base, axes, derived, points, cells, described, shorthands)
 
 
 def point_settings(model: Model) -> dict[str, Any]:
     """All that tells one resolved model from another."""
     described = {name: describe(getattr(model, name)) for name in setting_fields(model)}
+    described["model_code"] = describe_code(type(model))
     return {
         "model": model_name(model),
         **{name: value for name, value in described.items() if value is not None},
@@ -157,8 +162,27 @@ def _require_setting(name: str, models: list[Model]) -> None:
         )
 
 
+def _parameters(function: Callable[..., Any]) -> list[str]:
+    return [p.name for p in inspect.signature(function).parameters.values() if p.default is p.empty]
+
+
+def _in_order(derived: dict[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:
+    """Each setting after those that it is computed from."""
+    needs = {name: set(_parameters(function)) - {name} for name, function in derived.items()}
+    try:
+        return {
+            name: derived[name]
+            for name in graphlib.TopologicalSorter(needs).static_order()
+            if name in derived
+        }
+    except graphlib.CycleError as error:
+        raise SettingError(
+            f"The sweep computes {' from '.join(error.args[1])}: give one of them values."
+        ) from None
+
+
 def _derive(function: Callable[..., Any], model: Model) -> Any:
-    parameters = [p.name for p in inspect.signature(function).parameters.values() if p.default is p.empty]
+    parameters = _parameters(function)
     for parameter in parameters:
         _require_setting(parameter, [model])
     needs_defaults = any(getattr(model, parameter) is None for parameter in parameters)

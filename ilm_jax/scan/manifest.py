@@ -12,7 +12,7 @@ import numpy as np
 
 from ilm_jax.errors import FolderError
 from ilm_jax.scan.describe import digest
-from ilm_jax.scan.grid import Grid, point_settings
+from ilm_jax.scan.grid import Grid
 from ilm_jax.scan.groups import Group, Layout
 
 FORMAT_VERSION = 1
@@ -76,8 +76,7 @@ class Manifest:
 
     @property
     def scan_id(self) -> str:
-        """Equal for two runs exactly when they ask for the same results."""
-        return digest([dataclasses.asdict(self.request), list(self.axes.items()), self.cells, self.points])
+        return scan_id(self.request, self.axes, self.cells, self.points)
 
     def point_ids(self) -> np.ndarray:
         """Names for the points that stay the same when the scan grows."""
@@ -93,6 +92,13 @@ class Manifest:
     def from_data(cls, data: dict[str, Any]) -> "Manifest":
         groups = [GroupFacts(**group) for group in data["groups"]]
         return cls(**{**data, "request": Request(**data["request"]), "groups": groups})
+
+
+def scan_id(
+    request: Request, axes: dict[str, list[Any]], cells: list[int], points: list[dict[str, Any]]
+) -> str:
+    """Equal for two runs exactly when they ask for the same results."""
+    return digest([dataclasses.asdict(request), list(axes.items()), cells, points])
 
 
 def make_manifest(request: Request, grid: Grid, groups: list[Group], device: Any) -> Manifest:
@@ -111,7 +117,7 @@ def make_manifest(request: Request, grid: Grid, groups: list[Group], device: Any
         axes=grid.labels(),
         cells=grid.cells,
         shorthands=grid.shorthands,
-        points=[point_settings(point) for point in grid.points],
+        points=grid.settings,
         groups=[GroupFacts(group.points.tolist(), group.layout, group.models.kernel) for group in groups],
         variables=variables,
         coordinates=coordinates,

@@ -14,7 +14,7 @@ from ilm_jax.scan.checkpoints import Checkpoints
 from ilm_jax.scan.dataset import to_dataset
 from ilm_jax.scan.folder import Folder
 from ilm_jax.scan.ledger import NOT_STARTED, Ledger
-from ilm_jax.scan.manifest import Manifest, require_known_format
+from ilm_jax.scan.manifest import require_known_format
 from ilm_jax.scan.selection import scan_axes
 
 _ROWS_AT_ONCE = 2**17
@@ -34,7 +34,7 @@ def load(path: str | os.PathLike[str]) -> xr.Dataset:
         if not folder.results.exists():
             raise FolderError(f"{folder.path} holds no run: give a folder that was used as `out`.")
         return _read(folder.results)
-    if (result := stored_results(folder, manifest)) is not None:
+    if (result := stored_results(folder, manifest.scan_id)) is not None:
         return result
     ledger = Ledger(manifest)
     Checkpoints(folder.checkpoints, ledger).read_history()
@@ -43,12 +43,12 @@ def load(path: str | os.PathLike[str]) -> xr.Dataset:
     return to_dataset(ledger, with_states=False)
 
 
-def stored_results(folder: Folder, manifest: Manifest) -> xr.Dataset | None:
+def stored_results(folder: Folder, scan_id: str) -> xr.Dataset | None:
     """The folder's results, if they are whole and belong to this scan."""
     try:
         with xr.open_dataset(folder.results, engine="h5netcdf") as result:
             require_known_format(result.attrs["format_version"], folder.results)
-            return result.load() if result.attrs["scan_id"] == manifest.scan_id else None
+            return result.load() if result.attrs["scan_id"] == scan_id else None
     except (OSError, KeyError, ValueError):
         return None
 
@@ -67,12 +67,14 @@ def _read(path: Path) -> xr.Dataset:
 def write_results(folder: Folder, result: xr.Dataset) -> None:
     from ilm_jax.analysis.figures import plot, save_figure
 
-    # The Dataset goes last, so that when it is current, all three are.
+    # The Dataset matters most, so it goes first. Without the other two, a run counts as not yet written.
+    for path in (folder.table, folder.figure):
+        path.unlink(missing_ok=True)
+    with replacing(folder.results) as draft, draft.open("w+b") as file:
+        result.to_netcdf(file, engine="h5netcdf")  # type: ignore[call-overload]
     with replacing(folder.table) as draft:
         _write_table(result, draft)
     save_figure(plot(result), folder.figure)
-    with replacing(folder.results) as draft, draft.open("w+b") as file:
-        result.to_netcdf(file, engine="h5netcdf")  # type: ignore[call-overload]
 
 
 def _write_table(result: xr.Dataset, path: Path) -> None:

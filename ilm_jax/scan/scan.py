@@ -15,11 +15,11 @@ from ilm_jax.scan.checkpoints import Checkpoints
 from ilm_jax.scan.engine import Engine
 from ilm_jax.scan.flagfile import flagfile_text
 from ilm_jax.scan.folder import Folder
-from ilm_jax.scan.grid import Grid, point_settings
+from ilm_jax.scan.grid import Grid
 from ilm_jax.scan.groups import Group, make_groups
 from ilm_jax.scan.ledger import NOT_STARTED, Ledger
 from ilm_jax.scan.machine import Machine
-from ilm_jax.scan.manifest import Manifest, Request, make_manifest
+from ilm_jax.scan.manifest import Manifest, Request, make_manifest, scan_id
 from ilm_jax.scan.queue import Queue
 from ilm_jax.scan.sizing import BatchShape, batch_shape, require_room
 
@@ -63,13 +63,14 @@ class Scan:
         plan = None if folder.path.exists() else self.plan()
         with folder.claim(overwrite) if leads else contextlib.nullcontext():
             old = None if overwrite else folder.read_manifest()
+            # This comes first, so that an abandoned extension does not lock the finished run away.
+            if old is not None and (result := self._finished_results(folder)) is not None:
+                tell(f"{folder.path} is already finished, so nothing was run.")
+                return result
             if old is not None or plan is None:
                 plan = self.plan(old, folder)
             manifest = plan.manifest
             self._meet()
-            if old is not None and (result := self._finished_results(folder, manifest)) is not None:
-                tell(f"{folder.path} is already finished, so nothing was run.")
-                return result
             if leads:
                 self._begin(folder, manifest, fresh=old is None)
             self._meet()
@@ -86,8 +87,7 @@ class Scan:
             return self._finish(folder, ledger, checkpoints)
 
     def plan(self, old: Manifest | None = None, folder: Folder | None = None) -> Plan:
-        device = self.machine.device
-        points = [point_settings(point) for point in self.grid.points]
+        device, points = self.machine.device, self.grid.settings
         if old and folder:
             resuming.require_extension(old, self.request, points, folder.path)
         groups = make_groups(self.grid.points)
@@ -120,10 +120,11 @@ class Scan:
         finally:
             helpers.shutdown(wait=False, cancel_futures=True)
 
-    def _finished_results(self, folder: Folder, manifest: Manifest) -> "xr.Dataset | None":
+    def _finished_results(self, folder: Folder) -> "xr.Dataset | None":
         from ilm_jax.scan.results import stored_results
 
-        return stored_results(folder, manifest) if all(path.exists() for path in folder.outputs) else None
+        wanted = scan_id(self.request, self.grid.labels(), self.grid.cells, self.grid.settings)
+        return stored_results(folder, wanted) if all(path.exists() for path in folder.outputs) else None
 
     def _begin(self, folder: Folder, manifest: Manifest, fresh: bool) -> None:
         if fresh:

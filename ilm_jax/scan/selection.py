@@ -1,6 +1,8 @@
 """Finding one's way around a Dataset of results."""
 
+import itertools
 import json
+import math
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,26 @@ def scan_axes(result: xr.Dataset) -> list[str]:
 def setting_of(result: xr.Dataset, name: str) -> Any:
     """A setting's value in results that have just one."""
     return result[name].item() if name in result.coords else result.attrs[name]
+
+
+def with_replicates(result: xr.Dataset) -> xr.Dataset:
+    """Gives a selection of one replicate its dimension back."""
+    return result if "replicate" in result.dims else result.expand_dims("replicate")
+
+
+def some_points(result: xr.Dataset | xr.DataArray, axes: list[str], most: int) -> list[dict[str, Any]]:
+    """The places along these axes. If there are too many, the longest axes are thinned evenly."""
+    counts = {axis: result.sizes[axis] for axis in axes}
+    while math.prod(counts.values()) > most:
+        counts[max(counts, key=counts.__getitem__)] -= 1
+    kept = [
+        result[axis].values[np.linspace(0, result.sizes[axis] - 1, counts[axis]).round().astype(int)]
+        for axis in axes
+    ]
+    return [
+        dict(zip(axes, place, strict=True))
+        for place in itertools.product(*(values.tolist() for values in kept))
+    ]
 
 
 def select(result: xr.Dataset, where: dict[str, Any]) -> xr.Dataset:

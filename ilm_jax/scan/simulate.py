@@ -101,7 +101,7 @@ def simulate(
         raise SystemExit(128 + signal.SIGTERM) from None
     if diverged := int(result["diverged"].sum()):
         warnings.warn(
-            f"{diverged} of {result['diverged'].size} lineages diverged to NaN or infinity. "
+            f"{diverged} of {result['diverged'].size} lineages diverged. "
             "They are marked as diverged, "
             "and not scored from then on. A lower `learning_rate` may help.",
             IlmWarning,
