@@ -24,3 +24,18 @@ def pytest_configure(config):
 def no_compiling(monkeypatch):
     """Fails the test if the driver starts to run anything."""
     monkeypatch.setattr("ilm_jax.scan.engine.Engine.run", lambda *_: pytest.fail("something was run"))
+
+
+@pytest.fixture
+def steps_run(monkeypatch):
+    """How many lineage-steps each chunk has computed."""
+    from ilm_jax.scan import engine
+
+    steps, run = [], engine.Engine.run
+
+    def counted(self, lineages, states, spans, device):
+        steps.append(len(lineages) * (spans[-1].stop - spans[0].start))
+        return run(self, lineages, states, spans, device)
+
+    monkeypatch.setattr(engine.Engine, "run", counted)
+    return steps

@@ -108,6 +108,10 @@ def best_bottleneck_figure(scans: Mapping[int, xr.Dataset], published_line: tupl
         valleys.plot(
             scan["bottleneck"], ilm.generations_to_xcs(scan)["capped_mean"], linewidth=1, label=f"n = {n}"
         )
-    valleys.set(xlabel="bottleneck", ylabel="capped mean generations", yscale="log")
+    valleys.set(
+        xlabel="bottleneck",
+        ylabel="capped mean generations",
+        ylim=(0, 4 * best["capped_mean"].fillna(50).max().item()),
+    )
     valleys.legend(frameon=False, fontsize="x-small", loc="upper left", bbox_to_anchor=(1, 1))
     return figure

@@ -8,7 +8,7 @@ import ilm_jax as ilm
 
 def main() -> None:
     model = ilm.SemiSupervised(n=8, bottleneck=75, agents=sized(8, 4), communities=2)
-    shares = sized([0, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.12, 0.15, 0.2, 0.3, 0.5], [0, 0.5])
+    shares = sized([0, 0.05, 0.1, 0.15, 0.18, 0.2, 0.22, 0.25, 0.3, 0.5], [0, 0.5])
     result = common.simulate("scan", model, {"cross_talk": shares}, generations=sized(60, 3))
     merged = (result["agreement_between"].isel(generation=-1) > 0.5).mean("replicate")
     print(

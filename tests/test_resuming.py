@@ -13,19 +13,6 @@ from ilm_jax.scan.folder import Folder
 SMALL = {"replicates": 3, "generations": 10, "measure_every": 4}
 
 
-@pytest.fixture
-def steps_run(monkeypatch):
-    """How many lineage-steps each chunk has computed."""
-    steps, run = [], engine.Engine.run
-
-    def counted(self, lineages, states, spans, device):
-        steps.append(len(lineages) * (spans[-1].stop - spans[0].start))
-        return run(self, lineages, states, spans, device)
-
-    monkeypatch.setattr(engine.Engine, "run", counted)
-    return steps
-
-
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     out = tmp_path_factory.mktemp("finished")

@@ -10,7 +10,6 @@ from support import Walk, assert_same_numbers, python, simulate
 
 import ilm_jax as ilm
 from ilm_jax import compiler
-from ilm_jax.scan import engine
 from ilm_jax.scan.describe import describe
 from ilm_jax.scan.grid import make_grid
 
@@ -63,17 +62,10 @@ def test_many_lineages_run_in_batches_and_threads_change_nothing():
     assert len(np.unique(first["position"].sel(generation=0), axis=0)) == 1100
 
 
-def test_stopped_lineages_cost_no_more_time(monkeypatch):
-    steps, run = [], engine.Engine.run
-
-    def counted(self, lineages, states, spans, device):
-        steps.append(len(lineages) * (spans[-1].stop - spans[0].start))
-        return run(self, lineages, states, spans, device)
-
-    monkeypatch.setattr(engine.Engine, "run", counted)
+def test_stopped_lineages_cost_no_more_time(steps_run):
     result = simulate(Walk(), {"drift": [1.0, -9.0]}, replicates=20, generations=300, stop_at_xcs=True)
     assert not result["reached_xcs"].sel(drift=-9).all() and result["reached_xcs"].sel(drift=1).all()
-    assert sum(steps) <= result["last_generation"].sum() + 40 * 4
+    assert sum(steps_run) <= result["last_generation"].sum() + 40 * 4
 
 
 def test_the_files_hold_the_results_and_labels_stay_text(tmp_path):

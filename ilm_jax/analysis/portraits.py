@@ -38,14 +38,15 @@ def plot_languages(languages: Mapping[str, Any]) -> Figure:
 def plot_populations(populations: Mapping[str, Population]) -> Figure:
     """Each titled population's prototypes, in their own colours. Only three dimensions are drawn."""
     figure = panels.Page(figsize=(3.8 * len(populations), 3.8), layout="constrained")
+    # Negations can push a prototype out of the cube.
+    coordinates = np.concatenate([np.ravel(population.prototypes) for population in populations.values()])
+    limits, ticks = (min(0, coordinates.min()), max(1, coordinates.max())), [0, 0.5, 1]
     for place, (title, population) in enumerate(populations.items(), 1):
         prototypes = np.asarray(population.prototypes)
         points = prototypes.reshape(-1, prototypes.shape[-1])[:_MOST_PROTOTYPES, :3]
         points = np.pad(points, [(0, 0), (0, 3 - points.shape[1])], constant_values=0.5)
         panel: Any = figure.add_subplot(1, len(populations), place, projection="3d")
         panel.scatter(*points.T, c=points.clip(0, 1), s=7, depthshade=False, linewidths=0)
-        # Negations can push a prototype out of the cube.
-        limits, ticks = (min(0, points.min()), max(1, points.max())), [0, 0.5, 1]
         panel.set(xticks=ticks, yticks=ticks, zticks=ticks, xlim=limits, ylim=limits, zlim=limits)
         panel.set(title=panels.text(title), xlabel="red", ylabel="green", zlabel="blue")
         panel.set_box_aspect((1, 1, 1), zoom=0.85)
