@@ -29,7 +29,9 @@ def main() -> None:
         autoencoder="both"
     )
     print(
-        "\nGenerations to XCS, both less meaning: {:.2f} ({:.2f} to {:.2f})".format(*gain.to_array().values)
+        "\nGenerations to XCS, both less meaning: {:.2f} ({:.2f} to {:.2f})".format(
+            *gain.to_dataarray().values
+        )
     )
     common.save(ilm.plot(scan))
 

@@ -46,3 +46,8 @@ def fold_rows(combine: Callable[[Array, Array], Array], array: Array) -> Array:
 
 def sum_rows(array: Array) -> Array:
     return fold_rows(jnp.add, array)
+
+
+def divide(total: Array, count: Array | int) -> Array:
+    """A true division. XLA would multiply by a shared divisor's rounded inverse, and n / n could miss 1."""
+    return total.astype(jnp.float32) / lax.optimization_barrier(jnp.full(total.shape, count, jnp.float32))

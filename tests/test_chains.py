@@ -33,7 +33,7 @@ def test_recorded_measures_are_those_of_the_last_tutor_and_pupil():
 
 def test_stopping_at_xcs_cuts_each_lineage_short_and_marks_the_others():
     whole, stopped = (simulate(FIG_4, generations=25, stop_at_xcs=stop) for stop in (False, True))
-    is_xcs = (whole[list(XCS)].to_array() > 0.95).all("variable")
+    is_xcs = (whole[list(XCS)].to_dataarray() > 0.95).all("variable")
     first = is_xcs.idxmax("generation").where(is_xcs.any("generation"))
     assert 0 < first.count() < 25
     for result in (whole, stopped):

@@ -85,6 +85,6 @@ def test_a_given_language_with_long_signals_is_taught_and_scored():
         "positional_disentanglement",
         "simple_compositionality",
     ]
-    np.testing.assert_allclose(result[perfect].sel(generation=0).to_array(), 1, atol=1e-6)
+    np.testing.assert_allclose(result[perfect].sel(generation=0).to_dataarray(), 1, atol=1e-6)
     assert result["stability"].sel(generation=1).median() == 1
     assert language in [ilm.last_language(result, replicate=replicate) for replicate in range(4)]

@@ -1,3 +1,4 @@
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference
@@ -8,6 +9,7 @@ from scipy.stats import spearmanr
 from support import random_network
 
 import ilm_jax as ilm
+from ilm_jax.iterated.measures import share
 
 languages = st.lists(st.integers(0, 15), min_size=16, max_size=16)
 
@@ -67,6 +69,10 @@ def test_a_perfect_language_scores_1_whatever_its_spare_words_do(order, kinds):
     }
     table = np.array([*facts, *(spare[kind] for kind in kinds)]).T[:, order]
     assert (ilm.expressivity(table), ilm.compositionality(table)) == (1, 1)
+
+
+def test_perfect_agreement_is_exactly_1_for_any_sample_size():
+    assert (ilm.jit(share)(jnp.ones((20, 41), bool)) == 1).all()
 
 
 def test_expressivity_of_very_long_signals():

@@ -8,7 +8,7 @@ from jax import lax
 from jax.scipy.special import entr
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
-from ilm_jax.folds import fold, row, sum_rows
+from ilm_jax.folds import divide, fold, row, sum_rows
 from ilm_jax.iterated.bits import every_code, unpack
 
 XCS_THRESHOLD = 0.95
@@ -63,7 +63,7 @@ def _total(bits: Array) -> Array:
 
 def share(flags: Bool[Array, "*batch meaning"]) -> Float[Array, "*batch"]:
     """Counts in integers, so the result does not depend on the order of the sum."""
-    return flags.sum(-1, dtype=jnp.int32).astype(jnp.float32) / flags.shape[-1]
+    return divide(flags.sum(-1, dtype=jnp.int32), flags.shape[-1])
 
 
 def expressivity(signals: UInt32[Array, "meaning"], signal_n: int) -> Float[Array, ""]:
@@ -100,7 +100,7 @@ def compositionality(counts: Counts) -> Float[Array, ""]:
     n, signal_n = counts.both.shape
     word, entropy = _best_words(counts, _telling_words(counts) if signal_n > n else jnp.ones(signal_n, bool))
     kept = jnp.where(word[None] == jnp.arange(signal_n)[:, None], entropy[None], 1).min(1)
-    return sum_rows(1 - kept) / lax.optimization_barrier(jnp.float32(n))
+    return divide(sum_rows(1 - kept), n)
 
 
 def _telling_words(counts: Counts) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from ilm_jax.folds import row
+from ilm_jax.folds import divide, row
 from ilm_jax.iterated.learning import Agent, Epoch, Learner, train_lanes
 from ilm_jax.iterated.lessons import Pairs, Syllabus, autoencoder_draws, epoch_order
 
@@ -41,9 +41,8 @@ def train(
     agent, totals = jax.tree.map(lambda leaf: leaf[0], train_batch(*batch_of_one))
     bottleneck, epochs, auto_steps, _ = syllabus.schedule
     steps = [1] * len(learner.supervised) + [auto_steps] * len(learner.unsupervised)
-    # The barrier keeps a true division: XLA would multiply by a constant divisor's rounded inverse.
-    examples = lax.optimization_barrier(jnp.array(steps, jnp.float32) * bottleneck)
-    return agent, jnp.where(jnp.arange(totals.shape[1])[None] < epochs, totals / examples[:, None], jnp.nan)
+    means = divide(totals, jnp.array(steps, jnp.float32)[:, None] * bottleneck)
+    return agent, jnp.where(jnp.arange(totals.shape[1])[None] < epochs, means, jnp.nan)
 
 
 def train_together(learner: Learner, agents: Agent, syllabi: Syllabus) -> tuple[Agent, Array]:

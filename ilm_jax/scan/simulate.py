@@ -100,10 +100,10 @@ def simulate(
         tell(str(interruption))
         raise SystemExit(128 + signal.SIGTERM) from None
     if diverged := int(result["diverged"].sum()):
+        advice = " A lower `learning_rate` may help." if "learning_rate" in grid.settings[0] else ""
         warnings.warn(
-            f"{diverged} of {result['diverged'].size} lineages diverged. "
-            "They are marked as diverged, "
-            "and not scored from then on. A lower `learning_rate` may help.",
+            f"{diverged} of {result['diverged'].size} lineages diverged. They are marked as diverged, "
+            f"and not scored from then on.{advice}",
             IlmWarning,
             stacklevel=2,
         )
