@@ -46,12 +46,10 @@ def main() -> None:
         scores = exact_scores(results[n])[list(common.XCS)]
         rows[n] = {**scores.mean(), "reached XCS": f"{(scores > 0.95).all(axis=1).sum()} of {len(scores)}"}
         final.plot(
-            n + (scores.index - len(scores) / 2) / len(scores), scores["expressivity"], "o", markersize=4
+            n + (scores.index - len(scores) / 2) / len(scores), scores["expressivity"], "ko", markersize=3
         )
-    print(
-        "\nThe last generation, "
-        f"measured exactly\n{pd.DataFrame(rows).T.rename_axis('n').to_string(float_format='%.3f')}"
-    )
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("n").round(4)
+    print(f"\nThe last generation, measured exactly\n{table.to_string()}")
 
     for panel, name in zip(tracks, ("compositionality", "stability"), strict=True):
         by_n = xr.concat([result[name] for result in results.values()], xr.DataArray(list(results), dims="n"))

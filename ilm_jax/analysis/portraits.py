@@ -49,6 +49,7 @@ def plot_populations(populations: Mapping[str, Population]) -> Figure:
         panel.scatter(*points.T, c=points.clip(0, 1), s=7, depthshade=False, linewidths=0)
         panel.set(xticks=ticks, yticks=ticks, zticks=ticks, xlim=limits, ylim=limits, zlim=limits)
         panel.set(title=panels.text(title), xlabel="red", ylabel="green", zlabel="blue")
+        panel.zaxis.labelpad = 8
         panel.set_box_aspect((1, 1, 1), zoom=0.85)
     return figure
 

@@ -207,15 +207,23 @@ class Chain(ChainSettings):
         }
 
     def notes(self) -> list[str]:
-        if not self.measure_sample:
-            return []
-        exact = " (`measure_sample=0` is exact)" * (
-            self.table_bits(self.n, self.signal_n) <= self.largest_exact_n
-        )
-        return [
-            f"At n = {self.n}, measures are estimated from {self.measure_sample} meanings{exact}, "
-            "and expressivity is not recorded."
-        ]
+        notes = []
+        if self.measure_sample:
+            could_be_exact = self.table_bits(self.n, self.signal_n) <= self.largest_exact_n
+            notes.append(
+                f"At n = {self.n}, measures are estimated from {self.measure_sample} meanings"
+                f"{' (`measure_sample=0` is exact)' * could_be_exact}, and expressivity is not recorded."
+            )
+        if self.measures_are_slow():
+            notes.append(
+                "Measures are slow at this size. The bias correction takes 40 of them before the first "
+                "generation, and `measure_every` spaces out the rest."
+            )
+        return notes
+
+    def measures_are_slow(self) -> bool:
+        """Whether one agent's take a good part of a second."""
+        return (self.measure_sample or 2**self.n) > 2**22
 
     def annotations(self) -> dict[str, dict[str, str]]:
         estimated = scoring.ESTIMATED if self.measure_sample else ()

@@ -33,6 +33,9 @@ class Obverter(Chain):
     def table_bits(self, n: int, signal_n: int) -> int:
         return (n + signal_n + 1) // 2
 
+    def measures_are_slow(self) -> bool:
+        return self.signal_n > (21 if self.measure_sample else 17)
+
     def cpu_batch(self) -> int:
         # As signals lengthen, teaching outweighs training, and lanes stop paying.
         return min(super().cpu_batch(), 64 if self.signal_n <= 10 else 16 if self.signal_n <= 15 else 1)
