@@ -13,6 +13,13 @@ from absl import app, logging
 
 import ilm_jax as ilm
 
+# A process inherits its parent's peak memory, so a small one starts it.
+_LAUNCHER = """
+import resource, subprocess, sys
+code = subprocess.run(sys.argv[1:], capture_output=True).returncode
+print(code, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
 
 class Process(NamedTuple):
     seconds: float
@@ -45,15 +52,11 @@ def whole_process(*arguments: str, cache: str, status: int = 0) -> Process:
     """Runs Python with these arguments, and with its compilation cache in a given folder."""
     started = time.perf_counter()
     environment = {**os.environ, "JAX_COMPILATION_CACHE_DIR": cache}
-    with subprocess.Popen(
-        [sys.executable, *arguments], env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as process:
-        _, code, usage = os.wait4(process.pid, 0)
-    if os.waitstatus_to_exitcode(code) != status:
-        raise RuntimeError(f"{' '.join(arguments)} exited with {os.waitstatus_to_exitcode(code)}")
-    return Process(
-        time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-    )
+    command = [sys.executable, "-S", "-c", _LAUNCHER, sys.executable, *arguments]
+    code, peak = map(int, subprocess.check_output(command, env=environment).split())
+    if code != status:
+        raise RuntimeError(f"{' '.join(arguments)} exited with {code}")
+    return Process(time.perf_counter() - started, peak * (1 if sys.platform == "darwin" else 1024) / 1e9)
 
 
 class Table:

@@ -9,15 +9,20 @@ from typing import Any
 import jax
 import numpy as np
 
-# Before 0.12, a tiny loop is compiled whole by an emitter that fails on barriers.
-_NO_LOOP_HOISTING = ",small-while-loop-hoisting" if jax.__version_info__ < (0, 12) else ""
+_DISABLED_PASSES = [
+    # Keeps optimization barriers until after fusion, which is where they matter.
+    "cse_barrier_expander",
+    # Lineages already fill the cores, and handing these short loops to threads only slows them.
+    "cpu-parallel-task-assigner",
+    # Before 0.12, this gives tiny loops to an emitter that fails on barriers.
+    *(["small-while-loop-hoisting"] if jax.__version_info__ < (0, 12) else []),
+]
 _CPU_OPTIONS: dict[str, Any] = {
     # Library fusions cost more to call than these small arrays cost to compute.
     "xla_cpu_experimental_ynn_fusion_type": "",
     # Lets a loop update its weights in place.
     "xla_cpu_copy_insertion_use_region_analysis": True,
-    # Keeps optimization barriers until after fusion, which is where they matter.
-    "xla_disable_hlo_passes": "cse_barrier_expander" + _NO_LOOP_HOISTING,
+    "xla_disable_hlo_passes": ",".join(_DISABLED_PASSES),
     "xla_cpu_prefer_vector_width": 512,
     # Level 3 unrolls a short lane loop before it can be vectorised.
     "xla_backend_optimization_level": 2,

@@ -16,6 +16,7 @@ from ilm_jax.analysis.statistics import standard_deviation
 _COLOURS = {"expressivity": "#1f5fbf", "compositionality": "#f08c00", "stability": "#800000"}
 _OTHER_COLOUR = "#2a6f6b"
 _SERIES_COLOURS = ("#333333", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")
+_SHARES = ("reached_", "round_trip", "intelligibility", "similarity_", "agreement_")
 _MOST_THIN_LINES = 50
 
 
@@ -120,6 +121,6 @@ def _label(panel: Axes, values: xr.DataArray, along: Any) -> None:
     panel.set_ylabel(text(values.attrs.get("long_name", values.name)))
     if values[along].dtype.kind in "iu":
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
-    if values.name in _COLOURS or values.name in ("reached_xcs", "round_trip"):
+    if values.name in _COLOURS or str(values.name).startswith(_SHARES):
         low = min(-0.03, panel.dataLim.ymin - 0.02) if np.isfinite(panel.dataLim.ymin) else -0.03
         panel.set_ylim(low, 1.04)
