@@ -60,14 +60,9 @@ class Chain(ChainSettings):
     @compiled
     def init(self, key: PRNGKeyArray) -> ChainState:
         """Generation 0: the first tutors."""
-        agents = self._each_agent(
-            key, lambda key: naive_agent(draws.substream(key, _WEIGHTS), self.learner())
-        )
-        contact = (
-            origins.draw_contact(draws.substream(key, 0, _CONTACT), self.signal_n)
-            if self.initial == "contact"
-            else None
-        )
+        agents, contact = self._each_agent(key, self._naive_agent), None
+        if self.initial == "contact":
+            contact = origins.draw_contact(draws.substream(key, 0, _CONTACT), self.signal_n)
         return ChainState(jnp.int32(0), agents, agents, contact)
 
     @compiled
@@ -79,15 +74,13 @@ class Chain(ChainSettings):
         syllabi = syllabi._replace(taught=teach(_TAUGHT, syllabi.taught.meanings))
         if OVERHEAR in learner.tasks:
             syllabi = syllabi._replace(observed=teach(_OBSERVED, syllabi.observed.meanings))
-        pupils, losses = jax.vmap(functools.partial(training.train, learner, self._trainer()))(
-            pupils, syllabi
-        )
+        train = functools.partial(training.train, learner, self._trainer())
+        pupils, losses = jax.vmap(train)(pupils, syllabi)
         # A diverged tutor's signals mean nothing, so its lineage must not seem to recover.
         diverged = self.diverged(state)
         pupils = jax.tree.map(lambda weights: jnp.where(diverged, jnp.nan, weights), pupils)
-        return ChainState(state.generation + 1, pupils, state.agents, state.contact), {
-            "loss": sum_rows(losses) / self.agents
-        }
+        state = ChainState(state.generation + 1, pupils, state.agents, state.contact)
+        return state, {"loss": sum_rows(losses) / self.agents}
 
     @compiled
     def measure(self, key: PRNGKeyArray, state: ChainState) -> Measures:
@@ -132,9 +125,12 @@ class Chain(ChainSettings):
         return communities.contact_matrix(self.contacts, self.agents, self.communities, self.cross_talk)
 
     def _each_agent(self, key: PRNGKeyArray, function: Callable[..., Any], *arrays: Array) -> Any:
-        return jax.vmap(lambda agent, *rows: function(draws.substream(key, agent), *rows))(
-            jnp.arange(self.agents), *arrays
-        )
+        """Maps a function over the agents, each with a key of its own and its row of each array."""
+        keys = jax.vmap(functools.partial(draws.substream, key))(jnp.arange(self.agents))
+        return jax.vmap(function)(keys, *arrays)
+
+    def _naive_agent(self, key: PRNGKeyArray) -> Agent:
+        return naive_agent(draws.substream(key, _WEIGHTS), self.learner())
 
     def _enrol(self, key: PRNGKeyArray) -> tuple[Agent, Syllabus]:
         """A naive pupil, and the meanings that it will meet."""
@@ -148,7 +144,7 @@ class Chain(ChainSettings):
         )
         order = jax.random.key_data(draws.substream(key, _ORDER))
         syllabus = Syllabus(order, Pairs(taught, None), Pairs(observed, None), jnp.int32(auto_size), schedule)
-        return naive_agent(draws.substream(key, _WEIGHTS), self.learner()), syllabus
+        return self._naive_agent(key), syllabus
 
     def _teach(
         self, key: PRNGKeyArray, state: ChainState, purpose: int, meanings: UInt32[Array, "pupil pair"]
