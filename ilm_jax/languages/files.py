@@ -12,7 +12,7 @@ import numpy as np
 
 from ilm_jax.atomic import replacing
 from ilm_jax.errors import LanguageError
-from ilm_jax.languages.table import LARGEST_N, LONGEST_SIGNAL, Language, as_language, bit_strings
+from ilm_jax.languages.table import LARGEST_N, LONGEST_SIGNAL, Language, as_language
 
 _COLUMNS = ("meaning", "signal")
 _SEPARATORS = ",;\t| "
@@ -55,16 +55,13 @@ def read_language(path: str | os.PathLike[str]) -> Language:
 def write_language(language: Any, path: str | os.PathLike[str]) -> None:
     """Writes a language in the form that `read_language` reads, replacing any file there."""
     language = as_language(language)
-    with replacing(Path(path)) as draft, draft.open("w", newline="") as file:
-        # Quotes tell readers that the bits are text.
-        writer = csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n")
-        file.write(",".join(_COLUMNS) + "\n")
+    with replacing(Path(path).expanduser()) as draft, draft.open("w", newline="") as file:
+        # Quotes tell readers that strings of bits are text.
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+        file.write(",".join(language.columns(slice(0))) + "\n")
         for start in range(0, len(language.signals), _ROWS_AT_ONCE):
-            signals = language.signals[start : start + _ROWS_AT_ONCE]
-            meanings = bit_strings(start + np.arange(len(signals)), language.n)
-            writer.writerows(
-                zip(meanings.tolist(), bit_strings(signals, language.signal_n).tolist(), strict=True)
-            )
+            columns = language.columns(slice(start, start + _ROWS_AT_ONCE))
+            writer.writerows(zip(*(column.tolist() for column in columns.values()), strict=True))
 
 
 def _rows(file: Iterator[str]) -> Iterator[tuple[int, list[str]]]:
