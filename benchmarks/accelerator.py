@@ -12,6 +12,7 @@ from large_n import compare_obversion, evolved_agent
 from timing import Table, duration, seconds, simulate_seconds, start, warm_seconds
 
 import ilm_jax as ilm
+from ilm_jax.model import with_target
 
 _TINY = flags.DEFINE_bool(
     "tiny", False, "Use sizes that a CPU finishes in a minute, with the kernel interpreted."
@@ -28,7 +29,7 @@ def check_against_cpu(kernel: str) -> bool:
     """A short training, since rounding differences grow over a long one."""
     model, streams = ilm.SemiSupervised(n=5, bottleneck=8, epochs=2, auto_steps=2), ilm.streams(0, 0)
     result = ilm.simulate(model, replicates=1, generations=1, kernel=kernel, progress=False)
-    on_cpu = model.replace(platform="cpu")
+    on_cpu = with_target(model, platform="cpu")
     with jax.default_device(jax.devices("cpu")[0]):
         _, diagnostics = jax.jit(lambda: on_cpu.step(streams.step(1), on_cpu.init(streams.init())))()
     return np.allclose(result["loss"][0, 1], diagnostics["loss"], atol=1e-4)

@@ -15,6 +15,7 @@ _EXPORTS = {
     "category.assertion": ["consonant_mass", "posterior"],
     "category.measures": ["alo", "apd"],
     "model": ["Model"],
+    "hints": ["Baseline", "Hints", "Memo"],
     "settings": ["setting"],
     "compiler": ["cache_compilations", "jit"],
     "errors": ["FolderError", "IlmError", "IlmWarning", "LanguageError", "SettingError"],

@@ -56,12 +56,17 @@ def jit(function: Callable[..., Any], static_argnames: tuple[str, ...] = ()) -> 
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        # Only the outermost jit may have options. Inside another, even a constant's negation is traced.
-        leaves = [*jax.tree.leaves((args, kwargs)), jax.lax.neg(np.int32(0))]
-        nested = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
-        return (inner if nested else outermost())(*args, **kwargs)
+        # Only the outermost jit may have options.
+        return (inner if is_tracing(args, kwargs) else outermost())(*args, **kwargs)
 
     return call
+
+
+def is_tracing(*arguments: object) -> bool:
+    """Whether a call with these arguments is inside a JAX transformation."""
+    # Inside jit, even a constant's negation is traced.
+    leaves = [*jax.tree.leaves(arguments), jax.lax.neg(np.int32(0))]
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
 
 
 def cache_compilations() -> None:

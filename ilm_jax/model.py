@@ -1,29 +1,45 @@
 """The protocol between a model and the driver that scans, checkpoints and distributes it."""
 
+import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, Self, TypeVar, cast
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar, cast, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
 
 from ilm_jax import compiler
-from ilm_jax.settings import impossible, internal, real, setting_fields
+from ilm_jax.errors import SettingError
+from ilm_jax.hints import Hints, Measures
+from ilm_jax.settings import real, setting_fields
+from ilm_jax.structure import comparable, is_library_value
 
-Measures = dict[str, Array]
+M = TypeVar("M", bound="Model")
 Method = TypeVar("Method", bound=Callable[..., Any])
-Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+_TARGET = "__target__"
 
 
-class Model(struct.PyTreeNode):
-    """Settings, as a pytree, with three pure functions written for one lineage.
+class Target(NamedTuple):
+    """What the driver has decided for a model. It travels with the model, but is not a setting."""
 
-    A subclass declares its settings as fields and writes `init`, `step` and `measure`. Every other
-    method has a default that suits a small model.
+    platform: str | None = None
+    kernel: str = "xla"
+    padding: Hashable = None
+    """The array sizes that a batch shares. It is None until the model has been stacked."""
+
+    @property
+    def on_cpu(self) -> bool:
+        return (self.platform or jax.default_backend()) == "cpu"
+
+
+@dataclass_transform(frozen_default=True)
+class Model:
+    """Settings, as a frozen dataclass and a pytree, with three pure functions written for one lineage.
+
+    A subclass declares its settings as fields, and writes `init`, `step` and `measure`.
     """
 
     clock: ClassVar[str] = "generation"
@@ -38,20 +54,26 @@ class Model(struct.PyTreeNode):
     goal: ClassVar[str | None] = None
     """A boolean measure. Its first time is recorded, and a run may stop a lineage there."""
 
-    platform: str | None = internal(None)
-    kernel: str = internal("xla")
+    if TYPE_CHECKING:
+        __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
 
-    def init(self, key: PRNGKeyArray) -> Any:
+    def __init_subclass__(cls, **options: bool) -> None:
+        super().__init_subclass__()
+        _register(dataclasses.dataclass(frozen=True, **options)(cls))
+
+    def init(self, key: PRNGKeyArray) -> PyTree:
         """The first state: a pytree of arrays."""
-        raise NotImplementedError
+        raise SettingError(f"{model_name(self)} has no init(key): write one that returns the first state.")
 
-    def step(self, key: PRNGKeyArray, state: Any) -> tuple[Any, Measures]:
+    def step(self, key: PRNGKeyArray, state: PyTree) -> tuple[PyTree, Measures]:
         """The next state, and diagnostics that are recorded beside its measures."""
-        raise NotImplementedError
+        raise SettingError(
+            f"{model_name(self)} has no step(key, state): write one that returns (state, {{}})."
+        )
 
-    def measure(self, key: PRNGKeyArray, state: Any) -> Measures:
+    def measure(self, key: PRNGKeyArray, state: PyTree) -> Measures:
         """Named numbers that describe a state."""
-        raise NotImplementedError
+        raise SettingError(f"{model_name(self)} has no measure(key, state): write one that returns a dict.")
 
     def resolve(self) -> Self:
         """Fills in the settings that follow from others, and refuses impossible ones."""
@@ -59,100 +81,144 @@ class Model(struct.PyTreeNode):
         reals = [name for name, field in setting_fields(self).items() if field.type in (float, "float")]
         return self.replace(**{name: real(name, getattr(self, name), -math.inf) for name in reals})
 
-    def ready(self) -> Self:
-        """This model in a form that can be traced."""
-        return self.resolve()
+    def hints(self) -> Hints:
+        """Optional advice for the driver. It is asked of a resolved, padded model, never a traced one."""
+        return Hints()
+
+    def replace(self, **settings: object) -> Self:
+        """A copy with some settings changed."""
+        return _aim(dataclasses.replace(self, **settings), target_of(self))
 
     @classmethod
     def stack(cls, models: Sequence[Self]) -> Self:
-        """Joins models that differ only in traced settings into one, to `vmap` over."""
-        return jax.tree.map(lambda *values: np.stack(values), *(model.resolve() for model in models))
+        """Resolves models that differ only in traced settings, and joins them into one, to `vmap` over.
 
-    def coordinates(self) -> dict[str, list[Any]]:
-        """Labels for the dimensions in `dims`. The others count from 0."""
-        return {}
-
-    def notes(self) -> list[str]:
-        """What a user should be told before the run starts."""
-        return []
-
-    def annotations(self) -> dict[str, dict[str, str]]:
-        """Attributes for the results' variables."""
-        return {}
-
-    def why_no_goal(self) -> str | None:
-        """What keeps a run from stopping at `goal`, if anything does."""
-        return None if self.goal else f"{model_name(self)} has no such goal"
-
-    def diverged(self, state: Any) -> Array:
-        """Whether the state has gone wrong for good. Such a lineage stops, and is not scored."""
-        return any_leaf(jnp.isnan, state)
-
-    def baseline_names(self) -> tuple[str, ...]:
-        return ()
-
-    def baseline(self, mapper: Mapper = map) -> dict[str, float]:
-        """Constants for `correct`, under `baseline_names`. They may depend on static settings only."""
-        return {}
-
-    def correct(self, measures: Measures, baseline: dict[str, Any]) -> Measures:
-        """Turns raw measures into those that are recorded."""
-        return measures
-
-    def blank_memo(self) -> Any:
-        """Arrays in which one measurement leaves work for the next. They are never stored."""
-        return None
-
-    def recall(self, state: Any, memo: Any) -> tuple[Any, Any]:
-        """The state as `measure` will get it, and the next memo. Results must not depend on the memo."""
-        return state, memo
-
-    def cost(self) -> float:
-        """The relative cost of a step. Lineages of like cost share a batch."""
-        return 1.0
-
-    def cpu_batch(self) -> int:
-        """How many lineages one core should step together."""
-        return 16
-
-    def batch_invariant(self) -> bool:
-        """Whether `step` rounds alike in batches of any size. If not, batches are padded to one size."""
-        return False
-
-    def resting(self, rests: Array) -> Self:
-        """Settings that make `step` cheap if `rests`, in a lane whose result will be thrown away."""
-        return self
-
-    def workspace(self) -> tuple[int, int]:
-        """Roughly the bytes that one lineage needs beyond its state: to step, and to be measured."""
-        return 0, 0
-
-    def choose_kernel(self, device: Any, requested: str) -> str:
-        """Which kernel will step this model on a device: "xla" or "pallas"."""
-        if requested == "pallas":
-            raise impossible("kernel", requested, "auto or xla, since this model has no fused kernel")
-        return "xla"
-
-    @property
-    def on_cpu(self) -> bool:
-        return (self.platform or jax.default_backend()) == "cpu"
+        An override may first resolve them itself and give them a padding, with `with_target`.
+        """
+        models = [model if _is_prepared(model) else _mark_prepared(model.resolve()) for model in models]
+        return jax.tree.map(_stack_leaves, *models)
 
 
-def compiled(method: Method) -> Method:
-    """Runs a model's method compiled and with its defaults filled in, even when it is called directly."""
-    jitted = compiler.jit(method)
+def target_of(model: Model) -> Target:
+    return vars(model).get(_TARGET) or Target()
 
-    @functools.wraps(method)
-    def call(model: Model, *args: Any, **kwargs: Any) -> Any:
-        return jitted(model.ready(), *args, **kwargs)
 
-    return cast(Method, call)
+def with_target(model: M, **changes: Any) -> M:
+    """A copy with another platform, kernel or padding."""
+    copy = object.__new__(type(model))
+    vars(copy).update(vars(model))
+    return _aim(copy, target_of(model)._replace(**changes))
+
+
+def prepared(model: M) -> M:
+    """The model as the driver would run it alone: resolved, and padded to its own sizes."""
+    return model if _is_prepared(model) else unstacked(type(model).stack([model]), 0)
+
+
+def unstacked(models: M, place: int) -> M:
+    """One of a stack of models, with plain numbers for its scalar settings."""
+
+    def pick(leaf: Any) -> ArrayLike:
+        return leaf[place].item() if isinstance(leaf, np.ndarray) and leaf.ndim == 1 else leaf[place]
+
+    return _mark_prepared(jax.tree.map(pick, models))
+
+
+def has_user_code(model: Model) -> bool:
+    """Whether its class, or anything in its static settings, comes from outside this library."""
+    return not all(map(is_library_value, (type(model), *structure_of(model).values)))
 
 
 def model_name(model: Model) -> str:
     return vars(type(model)).get("name") or type(model).__name__
 
 
-def any_leaf(test: Callable[[Array], Array], tree: Any) -> Array:
-    """Whether any number in a pytree passes the test."""
-    return test(jnp.concatenate([jnp.ravel(leaf).astype(float) for leaf in jax.tree.leaves(tree)])).any()
+def compiled(method: Method) -> Method:
+    """Runs a model's method compiled and with its defaults filled in, even when it is called directly."""
+    cached = compiler.jit(method)
+
+    @functools.wraps(method)
+    def call(model: Model, *args: PyTree, **kwargs: PyTree) -> PyTree:
+        model = prepared(model)
+        if compiler.is_tracing(model, args, kwargs):
+            return method(jax.tree.map(jnp.asarray, model), *args, **kwargs)
+        if has_user_code(model):
+            return compiler.jit(lambda *args, **kwargs: method(*args, **kwargs))(model, *args, **kwargs)
+        return cached(model, *args, **kwargs)
+
+    return cast(Method, call)
+
+
+class Structure:
+    """All of a model but its traced settings. Models with equal structures can share a program.
+
+    JAX would take two dataclasses with the same fields for one, so the class is part of it.
+    """
+
+    def __init__(self, kind: type[Model], values: tuple[object, ...], target: Target):
+        self.values, self.target = values, target
+        self._key = (kind, target, *map(comparable, values))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Structure) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __repr__(self) -> str:
+        return repr((*self.values, self.target))
+
+
+def structure_of(model: Model) -> Structure:
+    kind: type = type(model)
+    values = tuple(getattr(model, name) for name in _names(kind, traced=False))
+    return Structure(kind, values, target_of(model))
+
+
+@functools.cache
+def _names(kind: type, traced: bool) -> list[str]:
+    fields = setting_fields(kind)
+    return [name for name in fields if fields[name].metadata.get("pytree_node", True) == traced]
+
+
+def _register(kind: type) -> None:
+    for name in setting_fields(kind):
+        if name == "model" or hasattr(Model, name):
+            remedy = "rename the setting" + ", or drop its annotation" * (name in Model.__annotations__)
+            raise SettingError(
+                f"{kind.__name__} cannot have a setting called {name}, which is taken: {remedy}."
+            )
+    traced, static = _names(kind, traced=True), _names(kind, traced=False)
+    keys = list(map(jax.tree_util.GetAttrKey, traced))
+
+    def flatten(model: Model) -> tuple[list[PyTree], Structure]:
+        return [getattr(model, name) for name in traced], structure_of(model)
+
+    def flatten_with_keys(model: Model) -> tuple[list[tuple[object, PyTree]], Structure]:
+        children, structure = flatten(model)
+        return list(zip(keys, children, strict=True)), structure
+
+    def unflatten(structure: Any, children: Iterable[PyTree]) -> Model:
+        settings = zip((*traced, *static), (*children, *structure.values), strict=True)
+        return _aim(kind(**dict(settings)), structure.target)
+
+    jax.tree_util.register_pytree_with_keys(kind, flatten_with_keys, unflatten, flatten)
+
+
+def _aim(new_model: M, target: Target) -> M:
+    vars(new_model)[_TARGET] = target
+    return new_model
+
+
+def _is_prepared(model: Model) -> bool:
+    return target_of(model).padding is not None
+
+
+def _mark_prepared(model: M) -> M:
+    return model if _is_prepared(model) else with_target(model, padding=())
+
+
+def _stack_leaves(*values: Any) -> ArrayLike:
+    return (
+        jnp.stack(values) if any(isinstance(value, jax.core.Tracer) for value in values) else np.array(values)
+    )

@@ -13,19 +13,16 @@ from ilm_jax.errors import SettingError
 
 def setting(default: Any, help: str = "", *, static: bool = False) -> Any:
     """Declares a setting. A static one fixes shapes or code, so each of its values compiles apart."""
-    return struct.field(pytree_node=not static, default=default, metadata={"help": help})
-
-
-def internal(default: Any) -> Any:
-    """Declares a static field that the library fills in. It is not a setting."""
-    return struct.field(
-        pytree_node=False, default=default, kw_only=True, repr=False, metadata={"internal": True}
-    )
+    metadata = {"help": help}
+    if type(default).__hash__ is None:
+        # Dataclasses refuse a dict or an array as a plain default.
+        return struct.field(pytree_node=not static, default_factory=lambda: default, metadata=metadata)
+    return struct.field(pytree_node=not static, default=default, metadata=metadata)
 
 
 def setting_fields(model: Any) -> dict[str, dataclasses.Field]:
     """The settings of a model or a model class, by name."""
-    return {field.name: field for field in dataclasses.fields(model) if "internal" not in field.metadata}
+    return {field.name: field for field in dataclasses.fields(model)}
 
 
 def impossible(name: str, value: Any, allowed: str) -> SettingError:

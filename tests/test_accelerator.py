@@ -78,7 +78,7 @@ def lowered_chunk(model, platform, kernel_name):
         (1,), ("device",), (jax.sharding.AxisType.Auto,), abstract_device=jax.sharding.AbstractDevice(*device)
     )
     with jax.sharding.use_abstract_mesh(mesh):
-        traced = engine.advance.trace(*inputs, baseline, np.bool_(True), measure_batch=shape.measure_batch)
+        traced = group.advance.trace(*inputs, baseline, np.bool_(True), measure_batch=shape.measure_batch)
         return traced.lower(lowering_platforms=(platform,)).as_text(), shape
 
 

@@ -13,7 +13,8 @@ from ilm_jax.category.assertion import choose_assertion
 from ilm_jax.category.labels import appropriateness, distance, listener_update
 from ilm_jax.category.measures import alo, apd
 from ilm_jax.errors import SettingError
-from ilm_jax.model import Measures, Model, compiled
+from ilm_jax.hints import Hints, Measures
+from ilm_jax.model import Model, compiled, target_of
 from ilm_jax.settings import one_of, real, setting, whole
 
 HEDGES = {"none": (0.0, 0.0), "very": (0.7, 0.1), "quite": (0.1, 0.7)}
@@ -179,22 +180,17 @@ class CategoryGame(Model):
         # This runs at most once. Under vmap, a cond would draw new labels at every step.
         return lax.while_loop(lambda population: due(population).any(), renew, population)
 
-    def coordinates(self) -> dict[str, list[Any]]:
-        return {"assertion": ASSERTIONS}
-
-    def cost(self) -> float:
-        return self.agents * self.labels
-
-    def batch_invariant(self) -> bool:
-        # An accelerator may sum APD and ALO in another order.
-        return self.on_cpu
-
-    def cpu_batch(self) -> int:
-        return max(1, 4000 // (self.agents * self.labels))
-
-    def workspace(self) -> tuple[int, int]:
+    def hints(self) -> Hints:
         labels = self.agents * self.labels
-        return labels * (16 * self.dimensions + 96), labels * 16 * (self.dimensions + 1)
+        return Hints(
+            cost=labels,
+            cpu_batch=max(1, 4000 // labels),
+            # An accelerator may sum APD and ALO in another order.
+            batch_invariant=target_of(self).on_cpu,
+            step_bytes=labels * (16 * self.dimensions + 96),
+            measure_bytes=labels * 16 * (self.dimensions + 1),
+            labels={"assertion": ASSERTIONS},
+        )
 
 
 def _uniform(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:

@@ -10,7 +10,9 @@ from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray, UInt32
 
 from ilm_jax import draws
+from ilm_jax.baseline import Mapper, baseline_means
 from ilm_jax.folds import sum_rows
+from ilm_jax.hints import Baseline, Hints, Measures, Memo, any_leaf
 from ilm_jax.iterated import communities, origins, scoring, training
 from ilm_jax.iterated.agents import encode, naive_agent
 from ilm_jax.iterated.bits import every_code
@@ -19,7 +21,7 @@ from ilm_jax.iterated.kernel_choice import choose_kernel
 from ilm_jax.iterated.learning import OVERHEAR, Agent, Learner, Task
 from ilm_jax.iterated.lessons import Pairs, Schedule, Syllabus
 from ilm_jax.languages.table import Language
-from ilm_jax.model import Mapper, Measures, any_leaf, compiled
+from ilm_jax.model import compiled, target_of
 
 _WEIGHTS, _TAUGHT, _OBSERVED, _ORDER, _TUTORS, _CONTACT = range(6)
 _LARGEST_SHARED_TABLE = 10
@@ -166,14 +168,30 @@ class Chain(ChainSettings):
         return Pairs(meanings, jnp.take_along_axis(spoken, tutors.reshape(1, -1), 0).reshape(meanings.shape))
 
     def _trainer(self) -> training.BatchTrainer:
-        if self.kernel == "pallas":
+        if target_of(self).kernel == "pallas":
             from ilm_jax.iterated.kernel import train_fused
 
             return functools.partial(train_fused, interpret=self.on_cpu)
         return training.train_in_tiles if self.on_cpu else training.train_together
 
-    def choose_kernel(self, device: Any, requested: str) -> str:
-        return choose_kernel(self.ready().learner(), device, requested)
+    def hints(self) -> Hints:
+        kind, (step_bytes, measure_bytes) = type(self), self.workspace()
+        return Hints(
+            cost=self.cost(),
+            cpu_batch=self.cpu_batch(),
+            batch_invariant=self.batch_invariant(),
+            step_bytes=step_bytes,
+            measure_bytes=measure_bytes,
+            labels=self.coordinates(),
+            attributes=self.annotations(),
+            notes=tuple(self.notes()),
+            goal_obstacle=self.why_no_goal(),
+            diverged=kind.diverged,
+            idle=kind.resting,
+            choose_kernel=lambda model, device, requested: choose_kernel(model.learner(), device, requested),
+            baseline=Baseline(scoring.NAIVE_PAIRS, scoring.naive_pair, scoring.corrected),
+            memo=Memo(kind.blank_memo, kind.recall),
+        )
 
     def why_no_goal(self) -> str | None:
         if self.measure_sample:
@@ -185,16 +203,9 @@ class Chain(ChainSettings):
     def diverged(self, state: ChainState) -> Array:
         return any_leaf(lambda weights: ~(abs(weights) < _LARGEST_WEIGHT), state.agents)
 
-    def baseline_names(self) -> tuple[str, ...]:
-        return scoring.XCS[1:] if self.measure_sample else scoring.XCS
-
     def baseline(self, mapper: Mapper = map) -> dict[str, float]:
         """The mean raw measures of naive agents of these sizes: the y0 of the bias correction."""
-        model = self.ready()
-        return scoring.naive_baseline(model.learner(), model.measure_sample, model.on_cpu, mapper)
-
-    def correct(self, measures: Measures, baseline: dict[str, Any]) -> Measures:
-        return scoring.corrected(measures, baseline)
+        return baseline_means(self, mapper)
 
     def coordinates(self) -> dict[str, list[Any]]:
         return {
@@ -246,7 +257,7 @@ class Chain(ChainSettings):
         measuring = (16 * self.agents + 8) * meanings + 8 * (self.n + self.signal_n) * self.measure_sample
         if self._keeps_memo():
             per_agent += 12 * meanings
-        if self.kernel == "pallas":
+        if target_of(self).kernel == "pallas":
             per_agent += 24 * epochs * bottleneck * (auto_steps + 4)
         if self.field_measures:
             measuring += 2**24

@@ -12,8 +12,8 @@ from ilm_jax.iterated.communities import CONTACTS, checked_matrix
 from ilm_jax.iterated.lessons import Capacity
 from ilm_jax.iterated.networks import padded_width
 from ilm_jax.languages.table import Language
-from ilm_jax.model import Model
-from ilm_jax.settings import impossible, internal, one_of, real, setting, whole
+from ilm_jax.model import Model, target_of, with_target
+from ilm_jax.settings import impossible, one_of, real, setting, whole
 
 MOST_EXAMPLES = 2**20
 DEFAULT_SAMPLE = 1024
@@ -53,7 +53,14 @@ class ChainSettings(Model):
     """An optax optimiser, or a function from the learning rate to one."""
     loss: Callable[..., Any] = setting(optax.squared_error, static=True)
     """A function of one example's outputs and targets. If it gives one term a unit, their mean is used."""
-    capacity: Any = internal(None)
+
+    @property
+    def capacity(self) -> Any:
+        return target_of(self).padding
+
+    @property
+    def on_cpu(self) -> bool:
+        return target_of(self).on_cpu
 
     def resolve(self) -> Self:
         n = whole("n", self.n, 2, self.largest_n, f" for {self.name}")
@@ -159,29 +166,22 @@ class ChainSettings(Model):
         return Capacity(self.bottleneck, self.epochs)
 
     def padded(self, capacity: Capacity) -> Self:
-        return self.replace(capacity=capacity)
+        return with_target(self, padding=capacity)
 
     @classmethod
     def stack(cls, models: Sequence[Self]) -> Self:
         models = [model.resolve() for model in models]
+        if any(isinstance(size, jax.core.Tracer) for model in models for size in model.sizes()):
+            raise SettingError(
+                "The sizes of a traced model are unknown: close over the model, "
+                "or vmap over the result of stack()."
+            )
         capacity = Capacity(*np.max([model.sizes() for model in models], axis=0).tolist())
         # Round sizes let a run with a slightly different bottleneck reuse the compiled program.
         capacity = capacity._replace(
             bottleneck=padded_width(capacity.bottleneck), auto_size=padded_width(capacity.auto_size)
         )
-        return jax.tree.map(lambda *values: np.stack(values), *(model.padded(capacity) for model in models))
-
-    def ready(self) -> Self:
-        """This model with its defaults filled in and its arrays' sizes known."""
-        if self.capacity is not None:
-            return self
-        model = self.resolve()
-        if any(isinstance(size, jax.core.Tracer) for size in model.sizes()):
-            raise SettingError(
-                "The sizes of a traced model are unknown: close over the model, "
-                "or vmap over the result of stack()."
-            )
-        return model.padded(model.sizes())
+        return super().stack([model.padded(capacity) for model in models])
 
 
 def examples(name: str, value: Any, n: int) -> Any:

@@ -96,9 +96,8 @@ class SemiSupervised(Chain):
         return Capacity(self.bottleneck, self.epochs, auto_size, self.auto_steps + (self.auto_steps == 0))
 
     def padded(self, capacity: Capacity) -> Self:
-        return self.replace(
-            capacity=capacity, auto_size=_SAME if isinstance(self.auto_size, str) else self.auto_size
-        )
+        auto_size = _SAME if isinstance(self.auto_size, str) else self.auto_size
+        return super().padded(capacity).replace(auto_size=auto_size)
 
     def unsupervised(self) -> tuple[Task, ...]:
         return _AUTOENCODERS[self.autoencoder]

@@ -1,6 +1,5 @@
 """Measuring a generation, and correcting for what naive agents would score."""
 
-import functools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -9,15 +8,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
-from ilm_jax import compiler, draws
+from ilm_jax import draws
+from ilm_jax.hints import Measures
 from ilm_jax.iterated import field_measures, measures
 from ilm_jax.iterated.agents import decode, encode, naive_agent
 from ilm_jax.iterated.bits import every_code
 from ilm_jax.iterated.communities import agreements, community_measures
-from ilm_jax.iterated.learning import Learner
-from ilm_jax.iterated.lessons import Capacity
 from ilm_jax.iterated.origins import parent_signals
-from ilm_jax.model import Mapper, Measures
 
 if TYPE_CHECKING:
     from ilm_jax.iterated.chain import Chain, ChainState
@@ -36,7 +33,6 @@ ESTIMATED = (
 )
 NAIVE_PAIRS = 20
 _BASELINE_SEED = 0
-_baselines: dict[tuple[Any, ...], dict[str, float]] = {}
 
 
 class Memo(NamedTuple):
@@ -142,21 +138,9 @@ def corrected(raw: Measures, baseline: dict[str, Any]) -> Measures:
     return result
 
 
-def naive_baseline(learner: Learner, sample: int, on_cpu: bool, mapper: Mapper) -> dict[str, float]:
-    """Means over 40 naive agents, and 20 pairs for stability. They are the same for every seed."""
-    sizes = Learner(learner.n, learner.signal_n, learner.hidden, learner.supervised, (), Capacity(1, 1))
-    settings = (sizes, sample, on_cpu)
-    if settings not in _baselines:
-        pairs = list(mapper(lambda pair: jax.device_get(_naive_pair(pair, *settings)), range(NAIVE_PAIRS)))
-        _baselines[settings] = {
-            name.removeprefix("raw_"): float(np.mean([pair[name] for pair in pairs], dtype=np.float64))
-            for name in pairs[0]
-        }
-    return dict(_baselines[settings])
-
-
-@functools.partial(compiler.jit, static_argnames=("learner", "sample_size", "on_cpu"))
-def _naive_pair(pair: Array, learner: Learner, sample_size: int, on_cpu: bool) -> Measures:
+def naive_pair(chain: "Chain", pair: Array) -> Measures:
+    """The raw measures of two naive agents. They are the same for every seed."""
+    learner, sample_size, on_cpu = chain.learner(), chain.measure_sample, chain.on_cpu
     key = draws.substream(draws.as_philox(np.array([0, _BASELINE_SEED], np.uint32)), pair)
     sample = _sample(key, learner.n, sample_size)
 
@@ -165,4 +149,5 @@ def _naive_pair(pair: Array, learner: Learner, sample_size: int, on_cpu: bool) -
         return signals, _describe(key, sample, signals, learner.n, learner.signal_n, False)
 
     (first, second), scores = lax.map(score, jnp.arange(1, 3))
-    return {**scores, "raw_stability": measures.share(first == second)}
+    scores = {name.removeprefix("raw_"): values for name, values in scores.items()}
+    return {**scores, "stability": measures.share(first == second)}

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
-from ilm_jax.model import Measures, Model
+from ilm_jax.hints import Hints, Measures
+from ilm_jax.model import Model
 from ilm_jax.scan.streams import Streams
 
 DIVERGED = "diverged"
@@ -49,19 +50,32 @@ def next_state(model: Model, streams: Streams, state: Any, time: Array) -> tuple
     return jax.tree.map(_strongly_typed, state), _as_floats(diagnostics)
 
 
-@jax.jit
 def measures(
-    model: Model, streams: Streams, state: Any, memo: Any, time: Array, baseline: dict[str, Array]
+    hints: Hints,
+    model: Model,
+    streams: Streams,
+    state: Any,
+    memo: Any,
+    time: Array,
+    baseline: dict[str, Array],
 ) -> tuple[Measures, Any]:
-    diverged = model.diverged(state)
-    state, memo = model.recall(state, memo)
-    values = _as_floats(model.correct(model.measure(streams.measure(time), state), baseline))
+    diverged = hints.diverged(model, state)
+    if hints.memo:
+        state, memo = hints.memo.attach(model, state, memo)
+    values = model.measure(streams.measure(time), state)
+    values = _as_floats(hints.baseline.apply(values, baseline) if hints.baseline else values)
     values = {name: jnp.where(diverged, jnp.nan, value) for name, value in values.items()}
     return {**values, DIVERGED: jnp.float32(diverged)}, memo
 
 
 def advance(
-    batch: Batch, spans: Span, baseline: dict[str, Array], stop_at_goal: Array, measure_batch: int
+    hints: Hints,
+    measures: Any,
+    batch: Batch,
+    spans: Span,
+    baseline: dict[str, Array],
+    stop_at_goal: Array,
+    measure_batch: int,
 ) -> tuple[Any, Measures, Int[Array, "lineage"]]:
     """The new states, a record [span, lineage] of each measure, and the time that each lineage reached.
 
@@ -69,7 +83,7 @@ def advance(
     """
     models, streams, width = batch.models, batch.streams, len(batch.live)
     step = jax.vmap(next_state, in_axes=(0, 0, 0, None))
-    memos = jax.vmap(lambda model: model.blank_memo(), axis_size=width)(models)
+    memos = jax.vmap(lambda model: hints.memo and hints.memo.blank(model), axis_size=width)(models)
     *one, one_memo = jax.tree.map(lambda leaf: leaf[0], (models, streams, batch.states, memos))
     no_diagnostics = _blank(next_state.eval_shape(*one, spans.start[0])[1], width)
     no_measures = _blank(measures.eval_shape(*one, one_memo, spans.start[0], baseline)[0])
@@ -86,7 +100,7 @@ def advance(
         return lax.map(measure_one, (models, streams, now.states, now.memos, now.live), batch_size=together)
 
     def run_span(now: _Progress, span: Span) -> tuple[_Progress, Measures]:
-        working = jax.vmap(lambda model, live: model.resting(~live))(models, now.live)
+        working = jax.vmap(lambda model, live: hints.idle(model, ~live))(models, now.live)
         stepped, diagnostics = lax.fori_loop(
             span.start,
             span.stop,

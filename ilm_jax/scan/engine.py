@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ilm_jax.baseline import baseline_means
 from ilm_jax.compiler import compiler_options
 from ilm_jax.scan import chunk
 from ilm_jax.scan.groups import Group, pack_states, unpack_states
 from ilm_jax.scan.manifest import GroupFacts, Request
 from ilm_jax.scan.sizing import BatchShape
 from ilm_jax.scan.streams import streams
-
-advance = jax.jit(chunk.advance, static_argnames="measure_batch")
 
 
 class Outcome(NamedTuple):
@@ -48,7 +47,10 @@ class Engine:
             if device not in self._programs:
                 blank = self.group.blank_baseline()
                 self._programs[device] = _compile(
-                    (batch, schedule, blank, stop_at_goal), self.shape.measure_batch, device
+                    self.group.advance,
+                    (batch, schedule, blank, stop_at_goal),
+                    self.shape.measure_batch,
+                    device,
                 )
         if self._baseline is not None:
             self.facts.baseline = self._baseline.result()
@@ -96,10 +98,8 @@ class Engine:
 
     def _start_baseline(self) -> Future[dict[str, float]]:
         """Computes it on the other cores while the main program compiles."""
-        model = self.group.first.replace(platform=self.group.models.platform)
-        return self._helpers.submit(model.baseline, self._helpers.map)
+        return self._helpers.submit(baseline_means, self.group.model, self._helpers.map)
 
 
-def _compile(arguments: tuple[Any, ...], measure_batch: int, device: Any) -> Any:
-    # JAX keeps each lowering and its program, so a repeated scan does not compile again.
+def _compile(advance: Any, arguments: tuple[Any, ...], measure_batch: int, device: Any) -> Any:
     return advance.lower(*arguments, measure_batch=measure_batch).compile(compiler_options(device.platform))

@@ -9,7 +9,8 @@ import jax
 import numpy as np
 
 from ilm_jax.errors import SettingError
-from ilm_jax.model import Model, model_name
+from ilm_jax.hints import Hints
+from ilm_jax.model import Model, model_name, unstacked, with_target
 from ilm_jax.scan import chunk
 from ilm_jax.scan.streams import streams
 
@@ -26,6 +27,24 @@ class Group:
     models: Model
     """All of them, stacked."""
     costs: np.ndarray
+
+    @functools.cached_property
+    def model(self) -> Model:
+        return unstacked(self.models, 0)
+
+    @functools.cached_property
+    def hints(self) -> Hints:
+        return self.model.hints()
+
+    @functools.cached_property
+    def measures(self) -> Any:
+        return jax.jit(functools.partial(chunk.measures, self.hints))
+
+    @functools.cached_property
+    def advance(self) -> Any:
+        return jax.jit(
+            functools.partial(chunk.advance, self.hints, self.measures), static_argnames="measure_batch"
+        )
 
     @functools.cached_property
     def _arguments(self) -> tuple[Any, ...]:
@@ -53,24 +72,27 @@ class Group:
     def record(self) -> dict[str, dict[str, list[Any]]]:
         """For each recorded variable, the labels along each of its own dimensions."""
         arguments, time = (*self._arguments, self.state), np.int32(0)
-        memo = jax.eval_shape(self.models.blank_memo)
-        shapes = chunk.measures.eval_shape(*arguments, memo, time, self.blank_baseline())[0]
+        memo = self.hints.memo and jax.eval_shape(self.hints.memo.blank, self.model)
+        shapes = self.measures.eval_shape(*arguments, memo, time, self.blank_baseline())[0]
         shapes |= chunk.next_state.eval_shape(*arguments, time)[1]
-        labels = self.models.coordinates()
+        labels = self.hints.labels
         record = {}
         for name, value in shapes.items():
             dims = self.first.dims.get(name, [f"{name}_{axis}" for axis in range(len(value.shape))])
             record[name] = {
-                dim: labels.get(dim, list(range(size))) for dim, size in zip(dims, value.shape, strict=True)
+                dim: list(labels.get(dim, range(size))) for dim, size in zip(dims, value.shape, strict=True)
             }
         return record
 
     def blank_baseline(self) -> dict[str, Any]:
         """Enough to compile with, before the baseline is known."""
-        return dict.fromkeys(self.first.baseline_names(), np.float32(0))
+        baseline = self.hints.baseline
+        return dict.fromkeys(
+            jax.eval_shape(baseline.sample, self.model, 0) if baseline else (), np.float32(0)
+        )
 
     def placed(self, platform: str, kernel: str) -> "Group":
-        return dataclasses.replace(self, models=self.models.replace(platform=platform, kernel=kernel))
+        return dataclasses.replace(self, models=with_target(self.models, platform=platform, kernel=kernel))
 
 
 def make_groups(points: list[Model]) -> list[Group]:
@@ -82,7 +104,12 @@ def make_groups(points: list[Model]) -> list[Group]:
         models = [points[number] for number in numbers]
         stacked = jax.tree.map(functools.partial(_numeric, models[0]), type(models[0]).stack(models))
         groups.append(
-            Group(np.array(numbers), models[0], stacked, np.array([model.cost() for model in models], float))
+            Group(
+                np.array(numbers),
+                models[0],
+                stacked,
+                np.array([unstacked(stacked, place).hints().cost for place in range(len(models))], float),
+            )
         )
     return groups
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ilm_jax.errors import FolderError
+from ilm_jax.model import target_of
 from ilm_jax.scan.describe import digest
 from ilm_jax.scan.grid import Grid
 from ilm_jax.scan.groups import Group, Layout
@@ -118,10 +119,13 @@ def make_manifest(request: Request, grid: Grid, groups: list[Group], device: Any
         cells=grid.cells,
         shorthands=grid.shorthands,
         points=grid.settings,
-        groups=[GroupFacts(group.points.tolist(), group.layout, group.models.kernel) for group in groups],
+        groups=[
+            GroupFacts(group.points.tolist(), group.layout, target_of(group.models).kernel)
+            for group in groups
+        ],
         variables=variables,
         coordinates=coordinates,
-        annotations={name: notes for group in groups for name, notes in group.first.annotations().items()},
+        annotations={name: dict(notes) for group in groups for name, notes in group.hints.attributes.items()},
         environments=[{**environment, "device": device.device_kind}],
     )
 

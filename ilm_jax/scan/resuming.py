@@ -56,14 +56,14 @@ def kernel_for(
 ) -> str:
     """A resumed run keeps its kernel, as long as the device can run it."""
     if earlier is None:
-        return group.first.choose_kernel(device, requested)
+        return group.hints.choose_kernel(group.model, device, requested)
     if requested not in ("auto", earlier.kernel):
         raise FolderError(
             f"This run began with `kernel={earlier.kernel}`, and must keep it: use that, or another `out`."
         )
     if earlier.kernel == "pallas" and requested == "auto" and not (same_device and device.platform == "cpu"):
-        return group.first.choose_kernel(device, "auto")
-    return group.first.choose_kernel(device, earlier.kernel)
+        return group.hints.choose_kernel(group.model, device, "auto")
+    return group.hints.choose_kernel(group.model, device, earlier.kernel)
 
 
 def inherit(manifest: Manifest, old: Manifest, earlier: list[GroupFacts | None], folder: Path) -> None:

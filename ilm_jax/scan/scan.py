@@ -107,7 +107,7 @@ class Scan:
         return Plan(manifest, groups, shapes)
 
     def _run(self, plan: Plan, ledger: Ledger, save: Callable[[], None] | None, save_seconds: float) -> None:
-        for note in dict.fromkeys(note for group in plan.groups for note in group.first.notes()):
+        for note in dict.fromkeys(note for group in plan.groups for note in group.hints.notes):
             tell(note)
         workers = self.machine.workers
         # Each worker may wait on a baseline, which takes one helper and maps over the rest.

@@ -6,7 +6,7 @@ import warnings
 from typing import TYPE_CHECKING
 
 from ilm_jax.errors import IlmWarning, Interrupted, SettingError, tell
-from ilm_jax.model import Model, model_name
+from ilm_jax.model import Model, model_name, prepared
 from ilm_jax.scan.folder import Folder
 from ilm_jax.scan.grid import Grid, Sweep, make_grid
 from ilm_jax.scan.hosts import Hosts
@@ -126,5 +126,8 @@ def _length(model: Model, generations: int | None, steps: int | None) -> int:
 
 def _require_goal(grid: Grid) -> None:
     for point in grid.points:
-        if (reason := point.why_no_goal()) is not None:
+        reason = (
+            prepared(point).hints().goal_obstacle if point.goal else f"{model_name(point)} has no such goal"
+        )
+        if reason is not None:
             raise SettingError(f"`stop_at_xcs` cannot be used, because {reason}.")

@@ -28,13 +28,13 @@ class BatchShape(NamedTuple):
 
 def batch_shape(group: Group, replicates: int, machine: Machine) -> BatchShape:
     spans = 32 if machine.on_cpu else 8
-    stepping, measuring = group.models.workspace()
+    stepping, measuring = group.hints.step_bytes, group.hints.measure_bytes
     record = 4 * sum(math.prod(map(len, dims.values())) for dims in group.record.values())
     stepping += _STATE_COPIES * state_bytes(group.layout) + 3 * spans * record
     budget = _CPU_BATCH_BYTES if machine.on_cpu else machine.worker_bytes() // 2
-    invariant = group.models.batch_invariant()
+    invariant = group.hints.batch_invariant
     preferred = (
-        group.models.cpu_batch() if machine.on_cpu else _WIDEST if invariant else _FIXED_ACCELERATOR_WIDTH
+        group.hints.cpu_batch if machine.on_cpu else _WIDEST if invariant else _FIXED_ACCELERATOR_WIDTH
     )
     fitting = max(1, budget // stepping)
     width = min(preferred, 1 << fitting.bit_length() - 1)

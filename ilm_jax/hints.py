@@ -1,0 +1,81 @@
+"""What a model may tell the driver, beyond its three functions. Every hint has a default."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PyTree
+
+from ilm_jax.settings import impossible
+
+Measures = dict[str, Array]
+
+
+class Baseline(NamedTuple):
+    """Constants that correct the measures, such as what a naive agent would score."""
+
+    draws: int
+    sample: Callable[..., Measures]
+    """(model, number) -> one draw's values. The results hold each one's mean, as `naive_<name>`."""
+    apply: Callable[..., Measures]
+    """(measures, means) -> the measures to record."""
+
+
+class Memo(NamedTuple):
+    """Arrays in which one measurement leaves work for the next. Results must not depend on them."""
+
+    blank: Callable[..., PyTree]
+    """(model) -> the memo before any measurement."""
+    attach: Callable[..., tuple[PyTree, PyTree]]
+    """(model, state, memo) -> the state as `measure` will get it, and the next memo."""
+
+
+def any_leaf(test: Callable[[Array], Array], tree: PyTree) -> Array:
+    """Whether any number in a pytree passes the test."""
+    return test(jnp.concatenate([jnp.ravel(leaf).astype(float) for leaf in jax.tree.leaves(tree)])).any()
+
+
+def _only_xla(model: object, device: object, requested: str) -> str:
+    if requested == "pallas":
+        raise impossible("kernel", requested, "auto or xla, since this model has no fused kernel")
+    return "xla"
+
+
+@dataclasses.dataclass(frozen=True)
+class Hints:
+    """What `Model.hints` returns. Change some of a parent's with `dataclasses.replace`.
+
+    Points that share their static settings share their hints, apart from `cost`. So a hint that is a
+    function must read the settings from its first argument, which is the model, and not from `self`.
+    """
+
+    cost: float = 1
+    """The relative cost of a step. Lineages of like cost share a batch."""
+    cpu_batch: int = 16
+    """How many lineages one core should step together."""
+    batch_invariant: bool = False
+    """Whether `step` rounds alike in batches of any size. If not, batches are padded to one size."""
+    step_bytes: int = 0
+    """Roughly the memory that one lineage needs to step, beyond its state."""
+    measure_bytes: int = 0
+    """Roughly the memory that one lineage needs to be measured."""
+    labels: Mapping[str, Sequence[str | float]] = dataclasses.field(default_factory=dict)
+    """Labels along the dimensions in `Model.dims`. The others count from 0."""
+    attributes: Mapping[str, Mapping[str, str]] = dataclasses.field(default_factory=dict)
+    """Attributes for the results' variables."""
+    notes: tuple[str, ...] = ()
+    """What a user should be told before the run starts."""
+    goal_obstacle: str | None = None
+    """Why `Model.goal` cannot be known with these settings, if it cannot."""
+    diverged: Callable[..., Array] = lambda model, state: any_leaf(jnp.isnan, state)
+    """(model, state) -> whether it has gone wrong for good. Such a lineage stops, and is not scored."""
+    idle: Callable[..., PyTree] = lambda model, flag: model
+    """(model, flag) -> the model, made cheap to step where the flag says that its result is discarded."""
+    choose_kernel: Callable[..., str] = _only_xla
+    """(model, device, requested) -> the kernel that will step it there: "xla" or "pallas"."""
+    baseline: Baseline | None = None
+    memo: Memo | None = None
+    attachments: Callable[..., dict[str, str]] = lambda model: {}
+    """(model) -> named texts to keep with the results. `attachment(lineage, name)` reads one back."""
