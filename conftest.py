@@ -23,13 +23,13 @@ def pytest_configure(config):
 @pytest.fixture
 def no_compiling(monkeypatch):
     """Fails the test if the driver starts to run anything."""
-    monkeypatch.setattr("ilm_jax.scan.engine.Engine.run", lambda *_: pytest.fail("something was run"))
+    monkeypatch.setattr("ilm_jax.run.engine.Engine.run", lambda *_: pytest.fail("something was run"))
 
 
 @pytest.fixture
 def steps_run(monkeypatch):
     """How many lineage-steps each chunk has computed."""
-    from ilm_jax.scan import engine
+    from ilm_jax.run import engine
 
     steps, run = [], engine.Engine.run
 

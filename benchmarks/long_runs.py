@@ -7,7 +7,7 @@ from unittest import mock
 from timing import Table, duration, seconds, start, whole_process
 
 import ilm_jax as ilm
-from ilm_jax.scan.checkpoints import Checkpoints
+from ilm_jax.store.checkpoints import Checkpoints
 
 
 def main() -> None:

@@ -18,12 +18,12 @@ from ilm_jax.iterated import agents, kernel, kernel_choice
 from ilm_jax.iterated.learning import DECODE, DESCRIBE, ENCODE, OVERHEAR, Learner
 from ilm_jax.iterated.lessons import Capacity
 from ilm_jax.iterated.training import train_together
-from ilm_jax.scan import chunk, engine
-from ilm_jax.scan.grid import make_grid
-from ilm_jax.scan.groups import make_groups, state_bytes
-from ilm_jax.scan.machine import Machine
-from ilm_jax.scan.manifest import Request
-from ilm_jax.scan.sizing import batch_shape
+from ilm_jax.run import chunk, engine
+from ilm_jax.run.grid import make_grid
+from ilm_jax.run.groups import make_groups, state_bytes
+from ilm_jax.run.machine import Machine
+from ilm_jax.run.sizing import batch_shape
+from ilm_jax.store.manifest import Request
 
 pytestmark = pytest.mark.accelerator
 needs_triton = pytest.mark.skipif(

@@ -6,7 +6,7 @@ import pytest
 from support import Walk, assert_same_numbers, simulate
 
 import ilm_jax as ilm
-from ilm_jax.scan import engine
+from ilm_jax.run import engine
 
 # Each model, with traced settings to scan. The first value of each is the model's own.
 CASES = {

@@ -7,8 +7,8 @@ import xarray as xr
 from support import ROOT, Walk, assert_same_numbers, simulate
 
 import ilm_jax as ilm
-from ilm_jax.scan import engine
-from ilm_jax.scan.folder import Folder
+from ilm_jax.run import engine
+from ilm_jax.store.folder import Folder
 
 SMALL = {"replicates": 3, "generations": 10, "measure_every": 4}
 
@@ -119,7 +119,7 @@ def test_an_unreadable_checkpoint_is_not_taken_for_damage(out, monkeypatch):
     def refuse(path):
         raise PermissionError(errno.EACCES, "Permission denied")
 
-    monkeypatch.setattr("ilm_jax.scan.checkpoints.read_snapshot", refuse)
+    monkeypatch.setattr("ilm_jax.store.checkpoints.read_snapshot", refuse)
     with pytest.raises(ilm.FolderError, match="Permission denied"):
         simulate(Walk(), {"drift": [0, 1]}, out=out, **SMALL | {"generations": 11})
     assert (out / "checkpoints" / "000001").exists()

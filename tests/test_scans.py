@@ -10,8 +10,8 @@ from support import Walk, assert_same_numbers, python, simulate
 
 import ilm_jax as ilm
 from ilm_jax import compiler
-from ilm_jax.scan.describe import describe
-from ilm_jax.scan.grid import make_grid
+from ilm_jax.describe import describe
+from ilm_jax.run.grid import make_grid
 
 
 def test_a_scan_has_a_dimension_for_each_axis_and_pads_ragged_measures():

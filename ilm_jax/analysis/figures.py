@@ -15,7 +15,7 @@ from ilm_jax.analysis import panels, portraits
 from ilm_jax.analysis.summary import main_measures, measure_title, scalar_measures
 from ilm_jax.atomic import replacing
 from ilm_jax.errors import SettingError
-from ilm_jax.scan.selection import scan_axes, some_points, with_replicates
+from ilm_jax.results.selection import scan_axes, some_points, with_replicates
 from ilm_jax.settings import impossible, one_of
 
 KINDS = ("auto", "time", "loss", "language", "cube")

@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ilm_jax.analysis import panels
-from ilm_jax.analysis.lineages import last_language, populations
 from ilm_jax.category.game import Population
 from ilm_jax.errors import SettingError
 from ilm_jax.languages.scores import fact_word_map
-from ilm_jax.scan.selection import one_point
+from ilm_jax.results.lineages import last_language, populations
+from ilm_jax.results.selection import one_point
 
 _MOST_PROTOTYPES = 5000
 _MOST_CURVES = 100

@@ -3,7 +3,7 @@
 import xarray as xr
 
 from ilm_jax.analysis.statistics import standard_deviation
-from ilm_jax.scan.selection import scan_axes, some_points, with_replicates
+from ilm_jax.results.selection import scan_axes, some_points, with_replicates
 
 _MOST_ROWS = 16
 _HEADLINES = (

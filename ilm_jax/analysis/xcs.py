@@ -8,7 +8,7 @@ import xarray as xr
 
 from ilm_jax.analysis.statistics import standard_deviation
 from ilm_jax.errors import SettingError
-from ilm_jax.scan.selection import setting_of
+from ilm_jax.results.selection import setting_of
 
 
 class Line(NamedTuple):

@@ -21,12 +21,12 @@ def execute(values: flags.FlagValues, arguments: list[str], folder: str) -> None
     if Path(values.out).exists() and not values.overwrite:
         raise FolderError(f"{values.out} exists: choose another `out`, or replace it with `overwrite`.")
 
-    from ilm_jax.analysis.lineages import last_language
     from ilm_jax.cli.values import parse_choices
     from ilm_jax.compiler import cache_compilations
     from ilm_jax.languages.files import write_language
-    from ilm_jax.scan.results import load
-    from ilm_jax.scan.selection import one_lineage
+    from ilm_jax.results.files import load
+    from ilm_jax.results.lineages import last_language
+    from ilm_jax.results.selection import one_lineage
 
     cache_compilations()
     result = load(folder)

@@ -18,8 +18,8 @@ def define_flags(values: flags.FlagValues) -> None:
 def execute(values: flags.FlagValues, arguments: list[str], folder: str) -> None:
     from ilm_jax.analysis.figures import FORMATS, plot, save_figure
     from ilm_jax.cli.values import parse_choices
-    from ilm_jax.scan.results import load
-    from ilm_jax.scan.selection import select
+    from ilm_jax.results.files import load
+    from ilm_jax.results.selection import select
     from ilm_jax.settings import one_of
 
     file_format = one_of("format", values.format.lower(), FORMATS)

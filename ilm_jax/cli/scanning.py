@@ -9,14 +9,14 @@ from typing import Any
 from absl import flags
 
 from ilm_jax.compiler import cache_compilations
+from ilm_jax.describe import describe, digest
+from ilm_jax.driver import simulate
 from ilm_jax.errors import IlmError, SettingError
 from ilm_jax.model import Model
-from ilm_jax.scan.describe import describe, digest
-from ilm_jax.scan.flagfile import FROM_PYTHON
-from ilm_jax.scan.folder import Folder
-from ilm_jax.scan.hosts import Hosts
-from ilm_jax.scan.simulate import simulate
+from ilm_jax.run.flagfile import FROM_PYTHON
+from ilm_jax.run.hosts import Hosts
 from ilm_jax.settings import setting_fields
+from ilm_jax.store.folder import Folder
 
 _HOST_FLAGS = ("coordinator_address", "process_count", "process_id")
 

@@ -5,7 +5,7 @@ from decimal import Decimal, InvalidOperation
 from typing import TYPE_CHECKING, Any
 
 from ilm_jax.errors import SettingError
-from ilm_jax.scan.grid import MOST_POINTS
+from ilm_jax.run.grid import MOST_POINTS
 from ilm_jax.settings import impossible
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ import filelock
 
 from ilm_jax.atomic import DRAFT_PREFIX, replacing, write_error
 from ilm_jax.errors import FolderError
-from ilm_jax.scan import checkpoints
-from ilm_jax.scan.manifest import Manifest, require_known_format
+from ilm_jax.store import checkpoints
+from ilm_jax.store.manifest import Manifest, require_known_format
 
 _LOCK = "lock"
 _LITTER = (".DS_Store", "Thumbs.db", "lost+found")

@@ -10,9 +10,9 @@ import numpy as np
 
 from ilm_jax.errors import SettingError
 from ilm_jax.hints import Hints
+from ilm_jax.keys import streams
 from ilm_jax.model import Model, model_name, unstacked, with_target
-from ilm_jax.scan import chunk
-from ilm_jax.scan.streams import streams
+from ilm_jax.run import chunk
 
 Layout = list[tuple[str, list[int], str]]
 """The path, shape and type of each array in a state, in the order of their bytes."""

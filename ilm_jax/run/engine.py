@@ -10,11 +10,11 @@ import numpy as np
 
 from ilm_jax.baseline import baseline_means
 from ilm_jax.compiler import compiler_options
-from ilm_jax.scan import chunk
-from ilm_jax.scan.groups import Group, pack_states, unpack_states
-from ilm_jax.scan.manifest import GroupFacts, Request
-from ilm_jax.scan.sizing import BatchShape
-from ilm_jax.scan.streams import streams
+from ilm_jax.keys import streams
+from ilm_jax.run import chunk
+from ilm_jax.run.groups import Group, pack_states, unpack_states
+from ilm_jax.run.sizing import BatchShape
+from ilm_jax.store.manifest import GroupFacts, Request
 
 
 class Outcome(NamedTuple):

@@ -20,8 +20,8 @@ import numpy as np
 
 from ilm_jax.atomic import DRAFT_PREFIX, replacing, write_error
 from ilm_jax.errors import FolderError, IlmWarning
-from ilm_jax.scan.ledger import Ledger
-from ilm_jax.scan.snapshots import orbax, read_arrays, read_snapshot, write_arrays, write_snapshot
+from ilm_jax.store.ledger import Ledger
+from ilm_jax.store.snapshots import orbax, read_arrays, read_snapshot, write_arrays, write_snapshot
 
 _HISTORY = "history"
 _DAMAGED = ".damaged"

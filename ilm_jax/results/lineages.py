@@ -8,10 +8,10 @@ import xarray as xr
 from ilm_jax.category.game import CategoryGame, Population
 from ilm_jax.errors import SettingError
 from ilm_jax.iterated.learning import Agent
+from ilm_jax.keys import streams
 from ilm_jax.languages.scores import language_of
 from ilm_jax.languages.table import Language
-from ilm_jax.scan.selection import last_state, one_lineage, setting_of
-from ilm_jax.scan.streams import streams
+from ilm_jax.results.selection import last_state, one_lineage, setting_of
 from ilm_jax.settings import whole
 
 

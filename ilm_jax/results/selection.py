@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from ilm_jax.errors import SettingError
-from ilm_jax.scan.groups import unpack_states
+from ilm_jax.run.groups import unpack_states
 
 
 def scan_axes(result: xr.Dataset) -> list[str]:

@@ -10,12 +10,12 @@ import xarray as xr
 
 from ilm_jax.atomic import replacing
 from ilm_jax.errors import FolderError
-from ilm_jax.scan.checkpoints import Checkpoints
-from ilm_jax.scan.dataset import to_dataset
-from ilm_jax.scan.folder import Folder
-from ilm_jax.scan.ledger import NOT_STARTED, Ledger
-from ilm_jax.scan.manifest import require_known_format
-from ilm_jax.scan.selection import scan_axes
+from ilm_jax.results.dataset import to_dataset
+from ilm_jax.results.selection import scan_axes
+from ilm_jax.store.checkpoints import Checkpoints
+from ilm_jax.store.folder import Folder
+from ilm_jax.store.ledger import NOT_STARTED, Ledger
+from ilm_jax.store.manifest import require_known_format
 
 _ROWS_AT_ONCE = 2**17
 _MOST_COLUMNS_EACH = 8

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ilm_jax.describe import describe, describe_code, digest
 from ilm_jax.errors import SettingError
 from ilm_jax.model import Model, model_name
-from ilm_jax.scan.describe import describe, describe_code, digest
 from ilm_jax.settings import impossible, setting_fields
 
 MOST_POINTS = 100_000

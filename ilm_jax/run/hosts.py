@@ -6,8 +6,8 @@ import itertools
 import jax
 
 from ilm_jax.errors import IlmError, SettingError
-from ilm_jax.scan.snapshots import orbax
 from ilm_jax.settings import impossible, whole
+from ilm_jax.store.snapshots import orbax
 
 _LONGEST_WAIT_MS = 2**31 - 1
 _meetings = itertools.count()

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from ilm_jax.describe import digest
 from ilm_jax.errors import FolderError
 from ilm_jax.model import target_of
-from ilm_jax.scan.describe import digest
-from ilm_jax.scan.grid import Grid
-from ilm_jax.scan.groups import Group, Layout
+from ilm_jax.run.grid import Grid
+from ilm_jax.run.groups import Group, Layout
 
 FORMAT_VERSION = 1
 _LIBRARIES = ("ilm-jax", "jax", "jaxlib", "flax", "optax", "numpy", "orbax-checkpoint")

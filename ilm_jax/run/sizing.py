@@ -4,9 +4,9 @@ import math
 from typing import NamedTuple
 
 from ilm_jax.errors import SettingError
-from ilm_jax.scan.groups import Group, state_bytes
-from ilm_jax.scan.machine import Machine, host_bytes
-from ilm_jax.scan.manifest import Manifest, Request
+from ilm_jax.run.groups import Group, state_bytes
+from ilm_jax.run.machine import Machine, host_bytes
+from ilm_jax.store.manifest import Manifest, Request
 
 _VECTOR = 16
 _WIDEST = 2**16

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ilm_jax.scan.chunk import Span
-from ilm_jax.scan.engine import Engine
-from ilm_jax.scan.ledger import NOT_STARTED, Ledger
+from ilm_jax.run.chunk import Span
+from ilm_jax.run.engine import Engine
+from ilm_jax.store.ledger import NOT_STARTED, Ledger
 
 _CHUNK_SECONDS = (0.4, 6.0)
 """Long enough to hide the cost of a call, and short enough that a signal wastes little."""

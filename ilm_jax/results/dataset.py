@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ilm_jax.scan.chunk import DIVERGED
-from ilm_jax.scan.grid import uniform
-from ilm_jax.scan.ledger import Ledger
-from ilm_jax.scan.manifest import Manifest
+from ilm_jax.run.chunk import DIVERGED
+from ilm_jax.run.grid import uniform
+from ilm_jax.store.ledger import Ledger
+from ilm_jax.store.manifest import Manifest
 
 
 def to_dataset(ledger: Ledger, with_states: bool) -> xr.Dataset:

@@ -10,18 +10,19 @@ import jax
 
 from ilm_jax.atomic import replacing
 from ilm_jax.errors import FolderError, tell
-from ilm_jax.scan import hosts, resuming, runner
-from ilm_jax.scan.checkpoints import Checkpoints
-from ilm_jax.scan.engine import Engine
-from ilm_jax.scan.flagfile import flagfile_text
-from ilm_jax.scan.folder import Folder
-from ilm_jax.scan.grid import Grid
-from ilm_jax.scan.groups import Group, make_groups
-from ilm_jax.scan.ledger import NOT_STARTED, Ledger
-from ilm_jax.scan.machine import Machine
-from ilm_jax.scan.manifest import Manifest, Request, make_manifest, scan_id
-from ilm_jax.scan.queue import Queue
-from ilm_jax.scan.sizing import BatchShape, batch_shape, require_room
+from ilm_jax.run import hosts, runner
+from ilm_jax.run.engine import Engine
+from ilm_jax.run.flagfile import flagfile_text
+from ilm_jax.run.grid import Grid
+from ilm_jax.run.groups import Group, make_groups
+from ilm_jax.run.machine import Machine
+from ilm_jax.run.queue import Queue
+from ilm_jax.run.sizing import BatchShape, batch_shape, require_room
+from ilm_jax.store import resuming
+from ilm_jax.store.checkpoints import Checkpoints
+from ilm_jax.store.folder import Folder
+from ilm_jax.store.ledger import NOT_STARTED, Ledger
+from ilm_jax.store.manifest import Manifest, Request, make_manifest, scan_id
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -49,7 +50,7 @@ class Scan:
         self.hosts: int = jax.process_count() if distributed else 1
 
     def run_in_memory(self) -> "xr.Dataset":
-        from ilm_jax.scan.dataset import to_dataset
+        from ilm_jax.results.dataset import to_dataset
 
         plan = self.plan()
         ledger = Ledger(plan.manifest)
@@ -121,7 +122,7 @@ class Scan:
             helpers.shutdown(wait=False, cancel_futures=True)
 
     def _finished_results(self, folder: Folder) -> "xr.Dataset | None":
-        from ilm_jax.scan.results import stored_results
+        from ilm_jax.results.files import stored_results
 
         wanted = scan_id(self.request, self.grid.labels(), self.grid.cells, self.grid.settings)
         return stored_results(folder, wanted) if all(path.exists() for path in folder.outputs) else None
@@ -146,8 +147,8 @@ class Scan:
         return save
 
     def _finish(self, folder: Folder, ledger: Ledger, checkpoints: Checkpoints) -> "xr.Dataset":
-        from ilm_jax.scan.dataset import to_dataset
-        from ilm_jax.scan.results import load, write_results
+        from ilm_jax.results.dataset import to_dataset
+        from ilm_jax.results.files import load, write_results
 
         self._meet()
         if self.host > 0:

@@ -13,9 +13,9 @@ import numpy as np
 from tqdm import tqdm
 
 from ilm_jax.errors import Interrupted
-from ilm_jax.scan.engine import Outcome
-from ilm_jax.scan.ledger import Ledger
-from ilm_jax.scan.queue import Job, Queue
+from ilm_jax.run.engine import Outcome
+from ilm_jax.run.queue import Job, Queue
+from ilm_jax.store.ledger import Ledger
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 1.0

@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from typing import Any, NoReturn
 
+from ilm_jax.describe import digest
 from ilm_jax.errors import FolderError, tell
-from ilm_jax.scan.describe import digest
-from ilm_jax.scan.groups import Group
-from ilm_jax.scan.manifest import GroupFacts, Manifest, Request
+from ilm_jax.run.groups import Group
+from ilm_jax.store.manifest import GroupFacts, Manifest, Request
 
 
 def require_extension(old: Manifest, request: Request, points: list[dict[str, Any]], folder: Path) -> None:

@@ -8,8 +8,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Int
 
 from ilm_jax.hints import Hints, Measures
+from ilm_jax.keys import Streams
 from ilm_jax.model import Model
-from ilm_jax.scan.streams import Streams
 
 DIVERGED = "diverged"
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ilm_jax.scan.chunk import DIVERGED
-from ilm_jax.scan.groups import state_bytes
-from ilm_jax.scan.manifest import Manifest
+from ilm_jax.run.chunk import DIVERGED
+from ilm_jax.run.groups import state_bytes
+from ilm_jax.store.manifest import Manifest
 
 NOT_STARTED = -1
 

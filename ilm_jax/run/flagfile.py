@@ -3,10 +3,10 @@
 import numbers
 from typing import Any
 
+from ilm_jax.describe import describe
 from ilm_jax.model import model_name
-from ilm_jax.scan.describe import describe
-from ilm_jax.scan.grid import Grid, given_settings
-from ilm_jax.scan.manifest import Request
+from ilm_jax.run.grid import Grid, given_settings
+from ilm_jax.store.manifest import Request
 
 FROM_PYTHON = "# No flags can express this run. Resume it with the Python call that made it.\n"
 

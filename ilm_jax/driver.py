@@ -6,16 +6,16 @@ import warnings
 from typing import TYPE_CHECKING
 
 from ilm_jax.errors import IlmWarning, Interrupted, SettingError, tell
+from ilm_jax.keys import LARGEST_SEED
 from ilm_jax.model import Model, model_name, prepared
-from ilm_jax.scan.folder import Folder
-from ilm_jax.scan.grid import Grid, Sweep, make_grid
-from ilm_jax.scan.hosts import Hosts
-from ilm_jax.scan.machine import make_machine
-from ilm_jax.scan.manifest import Request
-from ilm_jax.scan.scan import Scan
-from ilm_jax.scan.sizing import require_room_for_times
-from ilm_jax.scan.streams import LARGEST_SEED
+from ilm_jax.run.grid import Grid, Sweep, make_grid
+from ilm_jax.run.hosts import Hosts
+from ilm_jax.run.machine import make_machine
+from ilm_jax.run.scan import Scan
+from ilm_jax.run.sizing import require_room_for_times
 from ilm_jax.settings import one_of, real, whole
+from ilm_jax.store.folder import Folder
+from ilm_jax.store.manifest import Request
 
 if TYPE_CHECKING:
     import xarray as xr

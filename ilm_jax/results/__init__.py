@@ -1,0 +1,1 @@
+"""The Dataset: building it, writing it, loading it and selecting from it."""

@@ -1,1 +1,0 @@
-"""The one driver for every model: scans, batches, devices, checkpoints and results."""
