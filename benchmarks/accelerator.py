@@ -64,9 +64,9 @@ def compare_chains(table: Table, n: int, lineages: int, bottleneck: int, epochs:
 
 def fig_10() -> None:
     for n in range(8, 17):
-        sweep = {"bottleneck": range(30, min(2**n, 300) + 1, 10)}
+        sweep = {"bottleneck": range(round(9.3 * n - 25.4), round(9.3 * n + 15.6), 4)}
         ilm.simulate(
-            ilm.SemiSupervised(n=n, auto_steps=16),
+            ilm.SemiSupervised(n=n, auto_ratio=3),
             sweep,
             generations=15 * n,
             stop_at_xcs=True,
