@@ -1,46 +1,101 @@
-"""Measures of structure that other work on emergent languages reports."""
+"""Measures of structure that other work on emergent languages reports.
 
-import jax
+The formulas take NumPy or JAX arrays, so that chains and experimenters' tables are scored alike.
+"""
+
+from typing import TypeVar
+
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, PRNGKeyArray, UInt32
+from jaxtyping import Array, Float, Int, Integer, PRNGKeyArray
 
 from ilm_jax import draws
-from ilm_jax.iterated.measures import Counts, binary_entropy
+from ilm_jax.iterated.measures import Counts
 
 MOST_FOR_ALL_PAIRS = 2**12
 SAMPLED_PAIRS = 2**20
+# Two codes of 32 bits differ in 0 to 32 places.
 _DISTANCES = 33
 
+Numbers = TypeVar("Numbers", Array, np.ndarray)
 
-def positional_disentanglement(counts: Counts) -> Float[Array, ""]:
+
+def entropy_terms(counts: Numbers, among: Numbers | int, total: Numbers | int) -> Numbers:
+    """The terms of H(word | fact): each count of a symbol is `among` the meanings with one value of the fact.
+
+    With `among` equal to `total`, they sum to H(word).
+
+    >>> float(entropy_terms(np.array([2, 2]), 4, 4).sum())
+    1.0
+    """
+    xp = counts.__array_namespace__()
+    share = xp.where(counts > 0, counts / xp.maximum(among, 1), 1)
+    return -(counts / total) * xp.log2(share)
+
+
+def disentanglement(entropy: Numbers, remaining: Numbers) -> Numbers:
     """How much more each varying word tells about one fact than about any other (Chaabouni et al., 2020).
 
-    It is 0 if no word varies.
+    It takes H(word) for each word, and H(word | fact) with a row for each fact. It is 0 if no word varies.
     """
-    entropy = binary_entropy(counts.words, counts.meanings)
-    true_share = counts.facts.astype(jnp.float32) / counts.meanings
-    remaining = true_share * binary_entropy(counts.both, counts.facts) + (1 - true_share) * binary_entropy(
-        counts.words - counts.both, counts.meanings - counts.facts
-    )
+    xp = entropy.__array_namespace__()
     # The row of zeros stands in for the second fact of a one-fact language.
-    information = jnp.sort(jnp.concatenate([entropy - remaining, jnp.zeros_like(entropy)]), 0)
-    varies = (counts.words[0] > 0) & (counts.words[0] < counts.meanings)
-    gaps = jnp.where(varies, (information[-1] - information[-2]) / entropy[0], 0)
-    return gaps.sum() / jnp.maximum(varies.sum(), 1)
+    information = xp.sort(xp.concatenate([entropy[None] - remaining, 0 * entropy[None]]), axis=0)
+    varies = entropy > 0
+    gaps = xp.where(varies, (information[-1] - information[-2]) / xp.where(varies, entropy, 1), 0)
+    return gaps.sum() / xp.maximum(varies.sum(), 1)
+
+
+def mean_ranks(counts: Numbers) -> Numbers:
+    """The ranks of ascending values that occur so many times each. Tied values share their mean rank.
+
+    >>> mean_ranks(np.array([1, 2, 1])).tolist()
+    [1.0, 2.5, 4.0]
+    """
+    return (2 * counts.cumsum() - counts + 1) / 2
+
+
+def standardised(values: Numbers, counts: Numbers) -> Numbers:
+    """Distinct values, which occur so many times each, moved to a mean of 0 and a variance of 1.
+
+    A correlation is the mean product of two such. Values that never vary become 0, and so does it.
+    """
+    xp = values.__array_namespace__()
+    shares = counts / xp.maximum(counts.sum(), 1)
+    centred = values - (shares * values).sum()
+    varies = (counts > 0).sum() > 1
+    return xp.where(varies, centred / xp.sqrt(xp.where(varies, (shares * centred**2).sum(), 1)), 0)
+
+
+def positional_disentanglement(counts: Int[Array, "fact value word symbol"]) -> Float[Array, ""]:
+    """From how many meanings have each value of each fact together with each symbol of each word."""
+    symbols, with_value = counts[0].sum(0), counts.sum(3, keepdims=True)
+    total = symbols[0].sum()
+    # Division on a GPU can leave a word that never changes a trace of entropy.
+    entropy = jnp.where(symbols.max(1) < total, entropy_terms(symbols, total, total).sum(1), 0)
+    return disentanglement(entropy, entropy_terms(counts, with_value, total).sum((1, 3)))
+
+
+def joint_counts(counts: Counts) -> Int[Array, "fact 2 word 2"]:
+    """A binary language's counts, in the form that a language of any base has."""
+    only_fact, only_word = counts.facts - counts.both, counts.words - counts.both
+    neither = counts.meanings - counts.both - only_fact - only_word
+    return jnp.stack([jnp.stack([neither, only_word], -1), jnp.stack([only_fact, counts.both], -1)], 1)
 
 
 def topographic_similarity(
-    key: PRNGKeyArray, meanings: UInt32[Array, "pair"], signals: UInt32[Array, "pair"]
+    key: PRNGKeyArray, meanings: Integer[Array, "*fact meaning"], signals: Integer[Array, "*word meaning"]
 ) -> Float[Array, ""]:
     """Spearman's correlation of the Hamming distances between meanings and between their signals.
 
-    It is 0 if either distance never varies.
+    Each side is a row of digits for each fact or word or, if it is binary, may be just its codes.
+    The result is 0 if either distance never varies.
     """
-    count = len(meanings)
+    count = meanings.shape[-1]
 
     def add_pairs(histogram: Array, first: Array, second: Array) -> Array:
-        apart = [lax.population_count(codes[first] ^ codes[second]) for codes in (meanings, signals)]
+        apart = [_hamming(side[..., first], side[..., second]) for side in (meanings, signals)]
         return histogram.at[apart[0] * _DISTANCES + apart[1]].add(1)
 
     histogram = jnp.zeros(_DISTANCES**2, jnp.int32)
@@ -54,28 +109,13 @@ def topographic_similarity(
         first = draws.up_to(draws.substream(key, 0), count - 1, SAMPLED_PAIRS)
         gap = 1 + draws.up_to(draws.substream(key, 1), count - 2, SAMPLED_PAIRS)
         histogram = add_pairs(histogram, first, (first + gap) % count)
-    return _spearman(histogram.reshape(_DISTANCES, _DISTANCES))
+    histogram = histogram.reshape(_DISTANCES, _DISTANCES)
+    down, across = (
+        standardised(mean_ranks(counts), counts) for counts in (histogram.sum(1), histogram.sum(0))
+    )
+    return jnp.clip((down[:, None] * histogram * across[None]).sum() / histogram.sum(), -1, 1)
 
 
-def _spearman(histogram: Array) -> Array:
-    """From a table of how often each pair of values occurs. Tied values share their mean rank."""
-    total = histogram.sum()
-    margins = histogram.sum(1), histogram.sum(0)
-    ranks = [(2 * margin.cumsum() - margin - total).astype(jnp.float32) / total for margin in margins]
-    spreads = [(margin * rank**2).sum() for margin, rank in zip(margins, ranks, strict=True)]
-    covariance = (ranks[0][:, None] * histogram * ranks[1][None]).sum()
-    spread = jnp.sqrt(spreads[0] * spreads[1])
-    return jnp.where(spread > 0, jnp.clip(covariance / spread, -1, 1), 0)
-
-
-def mantel_p(
-    key: PRNGKeyArray, meanings: UInt32[Array, "pair"], signals: UInt32[Array, "pair"], permutations: int
-) -> Float[Array, ""]:
-    """The chance that signals dealt to meanings at random are at least as topographic as these."""
-
-    def similarity(number: Array) -> Array:
-        dealt = jax.random.permutation(jax.random.fold_in(key, number), signals)
-        return topographic_similarity(key, meanings, jnp.where(number == 0, signals, dealt))
-
-    similarities = lax.map(similarity, jnp.arange(permutations + 1))
-    return (similarities >= similarities[0] - 1e-6).mean()
+def _hamming(first: Array, second: Array) -> Array:
+    differences = lax.population_count(first ^ second) if first.ndim == 1 else (first != second).sum(0)
+    return differences.astype(jnp.int32)

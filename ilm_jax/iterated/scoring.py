@@ -121,7 +121,9 @@ def _describe(
         result["topographic_similarity"] = field_measures.topographic_similarity(
             draws.substream(key, 1), meanings, signals
         )
-        result["positional_disentanglement"] = field_measures.positional_disentanglement(counts)
+        result["positional_disentanglement"] = field_measures.positional_disentanglement(
+            field_measures.joint_counts(counts)
+        )
         result["simple_compositionality"] = measures.simple_compositionality(counts)
     return result
 

@@ -3,6 +3,7 @@
 All are raw, without the bias correction.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -13,17 +14,24 @@ from ilm_jax.errors import LanguageError, SettingError
 from ilm_jax.iterated import agents, field_measures, measures
 from ilm_jax.iterated.learning import Agent
 from ilm_jax.iterated.models import Obverter
+from ilm_jax.languages import distances, structure
 from ilm_jax.languages.table import LARGEST_N, Language, as_language
+from ilm_jax.languages.utterances import utterances_of
 from ilm_jax.settings import whole
 
 _MANTEL_MEANINGS = 512
-_LARGEST_SEED = 2**32 - 1
+_ORDERS_AT_ONCE = 2**8
 
 _encode = compiler.jit(agents.encode, ("on_cpu",))
 _decode = compiler.jit(agents.decode, ("on_cpu",))
 _expressivity = compiler.jit(measures.expressivity, ("signal_n",))
 _topographic_similarity = compiler.jit(field_measures.topographic_similarity)
-_mantel_p = compiler.jit(field_measures.mantel_p, ("permutations",))
+_orders = compiler.jit(
+    lambda key, numbers, size: jax.vmap(lambda i: jax.random.permutation(jax.random.fold_in(key, i), size))(
+        numbers
+    ),
+    ("size",),
+)
 _from_counts = compiler.jit(
     lambda signals, signal_n, measure: measure(measures.count_table(signals, signal_n)),
     ("signal_n", "measure"),
@@ -91,7 +99,7 @@ def positional_disentanglement(language: Any) -> float:
     >>> positional_disentanglement([0b00, 0b01, 0b11, 0b10])  # (a, b) -> (a, a xor b)
     0.5
     """
-    return _count_measure(language, field_measures.positional_disentanglement)
+    return _count_measure(language, _disentanglement)
 
 
 def topographic_similarity(language: Any, seed: int = 0) -> float:
@@ -112,16 +120,19 @@ def mantel_test(language: Any, permutations: int = 999, seed: int = 0) -> Mantel
     Above n = 9, the p-value comes from a seeded sample of 512 meanings.
     """
     language, key = as_language(language), _key(seed)
-    count = len(language.signals)
-    meanings = (
-        np.random.default_rng(seed)
-        .choice(count, min(count, _MANTEL_MEANINGS), replace=False)
-        .astype(np.uint32)
-    )
-    p_value = _mantel_p(
-        key, meanings, language.signals[meanings], whole("permutations", permutations, 1, 10**6)
-    )
-    return MantelTest(topographic_similarity(language, seed), float(p_value))
+    count = whole("permutations", permutations, 1, structure.MOST_PERMUTATIONS)
+    size = min(len(language.signals), _MANTEL_MEANINGS)
+    meanings = np.random.default_rng(seed).choice(len(language.signals), size, replace=False)
+
+    def orders() -> Iterator[np.ndarray]:
+        for start in range(0, count, _ORDERS_AT_ONCE):
+            numbers = np.arange(start, start + _ORDERS_AT_ONCE) + 1
+            yield from np.asarray(_orders(key, numbers, size))[: count - start]
+
+    sample = utterances_of(language, meanings)
+    both = distances.between_meanings(sample, None), distances.between_signals(sample, "hamming")
+    test = structure.structure(np.arange(size), both, True, structure.Shuffles(size, count, orders), seed)
+    return MantelTest(topographic_similarity(language, seed), test.mantel_p)
 
 
 def stability(first: Any, second: Any) -> float:
@@ -162,6 +173,10 @@ def fact_word_map(language: Any) -> np.ndarray:
     return np.asarray(_from_counts(language.signals, language.signal_n, _given_fact))
 
 
+def _disentanglement(counts: measures.Counts) -> jax.Array:
+    return field_measures.positional_disentanglement(field_measures.joint_counts(counts))
+
+
 def _given_fact(counts: measures.Counts) -> jax.Array:
     return counts.both / counts.facts
 
@@ -178,7 +193,7 @@ def _count_measure(language: Any, measure: Any) -> float:
 
 
 def _key(seed: int) -> jax.Array:
-    return jax.random.key(np.uint32(whole("seed", seed, 0, _LARGEST_SEED)))
+    return jax.random.key(np.uint32(whole("seed", seed, 0, structure.LARGEST_SEED)))
 
 
 def _on_cpu() -> bool:
