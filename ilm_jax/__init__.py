@@ -26,6 +26,8 @@ _EXPORTS = {
     "results.selection": ["last_state"],
     "languages.table": ["Language"],
     "languages.files": ["read_language", "write_language"],
+    "languages.table_scores": ["score"],
+    "analysis.transmission": ["plot_scores"],
     "languages.scores": [
         *("language_of", "encode", "fact_word_map"),
         *("expressivity", "compositionality", "stability", "intelligibility"),

@@ -1,7 +1,11 @@
+import itertools
+
+import jax
 import numpy as np
 import pytest
 
 import ilm_jax as ilm
+from ilm_jax.iterated import field_measures
 
 
 def test_a_binary_language_keeps_the_digest_that_stored_runs_know_it_by():
@@ -45,3 +49,20 @@ def test_signals_may_be_shorter_than_meanings_or_fill_32_bits():
 def test_an_impossible_language_is_refused_with_the_cause(signals, options, words):
     with pytest.raises(ilm.LanguageError, match=words):
         ilm.Language(signals, **options)
+
+
+@pytest.mark.parametrize(("values", "alphabet"), [(2, 2), (3, 4), (5, 2)])
+def test_a_chains_measures_of_any_base_match_a_tables(values, alphabet):
+    facts = np.array(list(itertools.product(range(values), repeat=3))).T
+    rng = np.random.default_rng(values)
+    words = np.where(
+        rng.random(facts.shape) < 0.3, rng.integers(alphabet, size=facts.shape), facts % alphabet
+    )
+    words = np.concatenate([words, np.ones_like(words[:1])])
+    scores = ilm.score(ilm.Language(words.T, values=values, alphabet=alphabet)).iloc[0]
+    counts = np.einsum("fmv,wms->fvws", np.eye(values, dtype=int)[facts], np.eye(alphabet, dtype=int)[words])
+    disentanglement = jax.jit(field_measures.positional_disentanglement)(counts)
+    assert disentanglement == pytest.approx(scores["positional_disentanglement"], abs=1e-6)
+    similarity = jax.jit(field_measures.topographic_similarity)(jax.random.key(0), facts, words)
+    assert similarity == pytest.approx(scores["topographic_similarity"], abs=1e-6)
+    assert 0.1 < similarity < 0.9 and 0.1 < disentanglement < 0.9

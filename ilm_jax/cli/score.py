@@ -1,25 +1,107 @@
-"""Prints the measures of the language in a CSV file with the columns meaning and signal.
+"""Prints the measures of a language file, or of a table of utterances whose columns you name.
 They are raw: none is corrected for what a naive agent would score.
 """
 
+import csv
+import math
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 from absl import flags
 
+from ilm_jax.errors import FolderError, SettingError, tell
+from ilm_jax.languages.cells import are_numbers
 from ilm_jax.languages.files import read_language
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 OPERANDS = ("FILE",)
+_TABLE_FLAGS = ("meaning", "signal", "by", "along", "distance", "correlation")
+_LANGUAGE_FLAGS = ("against", "alphabet")
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("against", None, "Another language file, for stability.", values)
-    flags.DEFINE_integer(
-        "seed", 0, "Seeds the Mantel test, and the pairs sampled above n = 12.", flag_values=values
+    def text(name: str, help: str, default: str | None = None) -> None:
+        flags.DEFINE_string(name, default, help, values)
+
+    text("meaning", "The meanings' columns, as in Shape,Angle:circular,Size:numeric.")
+    text("signal", "A column of words, or several columns of symbols.")
+    text("by", "The columns that tell groups apart. Prints CSV, with a row for each group.")
+    text("along", "The column along which to compare each group with the one before.")
+    text(
+        "distance",
+        "Between signals: edit, raw_edit or hamming. Default: edit, or hamming for a language file.",
     )
-    flags.DEFINE_integer("permutations", 999, "Permutations in the Mantel test.", flag_values=values)
+    text("correlation", "spearman or pearson.", "spearman")
+    text("figure", "With --along, a .png, .pdf or .svg file in which to draw structure and error.")
+    flags.DEFINE_bool("overwrite", False, "Replace that file if it exists.", values)
+    flags.DEFINE_integer("permutations", 999, "Shuffles in the Mantel test.", flag_values=values)
+    flags.DEFINE_integer("seed", 0, "Seeds them, and the pairs sampled above 4,096 rows.", flag_values=values)
+    text("against", "Another language file, for stability.")
+    flags.DEFINE_integer(
+        "alphabet", None, "A language file's number of symbols, if it does not say.", flag_values=values
+    )
 
 
 def execute(values: flags.FlagValues, arguments: list[str], path: str) -> None:
-    language = read_language(path)
-    other = None if values.against is None else read_language(values.against)
+    if values.figure is not None and values.along is None:
+        raise SettingError("`figure` draws scores against generation: name that column with `along`.")
+    if any(values[name].present for name in _TABLE_FLAGS):
+        _score_table(values, path)
+    else:
+        _score_language(values, path)
+
+
+def _score_table(values: flags.FlagValues, path: str) -> None:
+    for name in _LANGUAGE_FLAGS:
+        if values[name].present:
+            other = next(other for other in _TABLE_FLAGS if values[other].present)
+            raise SettingError(f"`{name}` is for whole language files, and `{other}` for tables: drop one.")
+    figure = None if values.figure is None else _figure_path(values)
+
+    from ilm_jax.languages.table_scores import score
+
+    scores = score(
+        path,
+        values.meaning,
+        values.signal,
+        by=values.by,
+        along=values.along,
+        distance=values.distance,
+        correlation=values.correlation,
+        permutations=values.permutations,
+        seed=values.seed,
+    )
+    if figure is not None:
+        from ilm_jax.analysis.figures import save_figure
+        from ilm_jax.analysis.transmission import plot_scores
+
+        save_figure(plot_scores(scores), figure)
+        tell(f"Wrote {figure}")
+    elif values.along is not None:
+        tell("Add `figure=scores.png` to draw structure and error.")
+    if values.by or values.along:
+        _print_groups(scores)
+    else:
+        _print_lines({str(name): column.item() for name, column in scores.items()})
+
+
+def _figure_path(values: flags.FlagValues) -> Path:
+    from ilm_jax.analysis.figures import FORMATS
+
+    path = Path(values.figure).expanduser()
+    if path.suffix[1:].lower() not in FORMATS:
+        raise SettingError(f"`figure={path}` is not allowed: use a name that ends in .png, .pdf or .svg.")
+    if path.exists() and not values.overwrite:
+        raise FolderError(f"{path} exists: choose another `figure`, or replace it with `overwrite`.")
+    return path
+
+
+def _score_language(values: flags.FlagValues, path: str) -> None:
+    language = read_language(path, alphabet=values.alphabet)
+    other = None if values.against is None else read_language(values.against, alphabet=values.alphabet)
 
     from ilm_jax.compiler import cache_compilations
     from ilm_jax.languages import scores
@@ -37,5 +119,23 @@ def execute(values: flags.FlagValues, arguments: list[str], path: str) -> None:
     )
     if other is not None:
         results["stability"] = scores.stability(language, other)
+    _print_lines(results)
+
+
+def _print_lines(results: dict[str, float]) -> None:
     for name, value in results.items():
-        print(f"{name}: {round(value, 6) + 0.0}")
+        if not math.isnan(value):
+            print(f"{name}: {_shown(value)}")
+
+
+def _print_groups(scores: "pd.DataFrame") -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(map(_shown, scores.columns))
+    writer.writerows(map(_shown, row) for row in scores.itertuples(index=False))
+
+
+def _shown(cell: str | float) -> str:
+    if isinstance(cell, str):
+        # The apostrophe stops a spreadsheet from running a label as a formula.
+        return "'" * (cell[:1] in "=+-@" and not are_numbers([cell])) + cell
+    return "" if math.isnan(cell) else str(round(cell, 6) + 0)
