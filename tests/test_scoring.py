@@ -334,3 +334,17 @@ def test_scoring_a_table_starts_no_jax_back_end(tmp_path):
     (tmp_path / "words.csv").write_text(CLEAN, encoding="utf-8")
     output = python("-m", "ilm_jax", "score", tmp_path / "words.csv", *FLAGS, JAX_PLATFORMS="none_such")
     assert "size: 54\n" in output
+
+
+def test_a_complete_table_starts_a_chain_that_its_flagfile_resumes(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    words_table("kak", "kka", "aka", "kak").to_csv("words.csv")
+    run = "run --model=one_way --replicates=1 --generations=1 --meaning=a,b --signal=word --out=own"
+    with pytest.raises(ilm.SettingError, match="give its file as `initial`"):
+        dispatch(run.split())
+    dispatch([*run.split(), "--initial=words.csv"])
+    result = ilm.load("own")
+    assert (result.attrs["n"], result.attrs["signal_n"]) == (2, 3)
+    assert result["raw_expressivity"].sel(generation=0).item() == 0.75
+    dispatch(["run", "--flagfile=own/flags.txt"])
+    assert "already finished" in capsys.readouterr().err

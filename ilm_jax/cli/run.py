@@ -2,6 +2,7 @@
 (10:150:10), and becomes an axis of the scan. The same command again resumes it.
 """
 
+import functools
 import os
 from typing import Any
 
@@ -23,6 +24,8 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("model", SemiSupervised.name, f"One of {', '.join(MODELS)}.", values)
     # The semi-supervised model has every setting that the others have.
     scanning.define_flags(values, SemiSupervised)
+    flags.DEFINE_string("meaning", None, "The meanings' columns, if --initial is a table of words.", values)
+    flags.DEFINE_string("signal", None, "That table's column of words, or its columns of symbols.", values)
     flags.DEFINE_bool("stop_at_xcs", False, "Stop each lineage at its first XCS generation.", values)
     flags.DEFINE_string(
         "kernel", "auto", "How pupils train: auto, xla, or pallas for the fused GPU kernel.", values
@@ -36,32 +39,48 @@ def execute(values: flags.FlagValues, arguments: list[str]) -> None:
         for name in (chosen if isinstance(chosen, list) and chosen else [chosen])
     ]
     kind = max((MODELS[name] for name in names), key=lambda kind: len(setting_fields(kind)))
-    settings = scanning.read_settings(values, SemiSupervised, _parse)
+    settings = scanning.read_settings(values, SemiSupervised, functools.partial(_parse, values))
     for name in settings.keys() - setting_fields(kind).keys():
         raise SettingError(
             f"`{name}` sets the autoencoder, which {kind.name} does not have: drop it, "
             "or use `model=semi_supervised`."
         )
     origins = settings.get("initial")
-    for origin in origins if isinstance(origins, list) else [origins]:
-        if isinstance(origin, Language):
-            settings.setdefault("n", origin.n)
+    languages = [
+        origin
+        for origin in (origins if isinstance(origins, list) else [origins])
+        if isinstance(origin, Language)
+    ]
+    if (values.meaning or values.signal) and not languages:
+        raise SettingError("`meaning` and `signal` name the columns of a table: give its file as `initial`.")
+    for language in languages:
+        for name in ("n",) if language.is_binary else ("n", "values", "alphabet"):
+            if name in setting_fields(kind):
+                settings.setdefault(name, getattr(language, name))
     scanning.run_scan(
         values, arguments, kind, {"model": names, **settings} if isinstance(chosen, list) else settings
     )
 
 
-def _parse(name: str, text: str) -> Any:
+def _parse(values: flags.FlagValues, name: str, text: str) -> Any:
     if name != "initial":
         return parse_setting(name, text)
     if "," in text and not os.path.exists(text):
-        return [_origin(part) for part in text.split(",") if part]
-    return _origin(text)
+        return [_origin(values, part) for part in text.split(",") if part]
+    return _origin(values, text)
 
 
-def _origin(text: str) -> str | Language:
+def _origin(values: flags.FlagValues, text: str) -> str | Language:
     if text in _ORIGINS:
         return text
     if not os.path.exists(os.path.expanduser(text)):
         raise impossible("initial", text, "naive, contact, or the path of a language file that exists")
-    return read_language(os.path.expanduser(text))
+    alphabet = parse_setting(
+        "alphabet", values.get_flag_value("alphabet", "") if "alphabet" in values else ""
+    )
+    return read_language(
+        text,
+        meaning=values.meaning,
+        signal=values.signal,
+        alphabet=alphabet if isinstance(alphabet, int) else None,
+    )

@@ -124,6 +124,8 @@ class ChainSettings(Model):
 
     def _origin(self, n: int, signal_n: int) -> dict[str, Any]:
         if isinstance(self.initial, Language):
+            if not self.initial.is_binary:
+                raise SettingError("The language in `initial` needs two values to a fact, and two symbols.")
             if self.initial.signal_n < self.initial.n:
                 raise SettingError(
                     "The language in `initial` needs signals at least as long as its meanings."

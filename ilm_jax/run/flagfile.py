@@ -17,6 +17,7 @@ def flagfile_text(grid: Grid, request: Request) -> str:
         values = {"model": [model_name(grid.base)], **values}
     values |= {name: [place[name] for place in places] for name, places in grid.axes.items()}
     values |= {name: [value] for name, value in request.flags().items()}
+    values |= _table_columns(values.get("initial", []))
     words = {name: [_word(value) for value in listed] for name, listed in values.items()}
     built_in = all(type(point).__module__.startswith("ilm_jax.") for point in grid.points)
     together = any(len(places[0]) > 1 for places in grid.axes.values())
@@ -27,6 +28,12 @@ def flagfile_text(grid: Grid, request: Request) -> str:
         f"--{name}={','.join(listed)}{',' * (name in grid.axes and len(listed) == 1)}\n"
         for name, listed in words.items()
     )
+
+
+def _table_columns(origins: list[Any]) -> dict[str, list[str]]:
+    """The flags that name the columns of first languages, which can say only one thing for them all."""
+    named = {tuple(origin.source_columns.items()) for origin in origins if hasattr(origin, "source_columns")}
+    return {name: [text if len(named) == 1 else ""] for columns in named for name, text in columns}
 
 
 def _word(value: Any) -> str:
