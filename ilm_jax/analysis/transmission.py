@@ -56,7 +56,7 @@ def plot_scores(scores: pd.DataFrame, along: str | None = None) -> Figure:
             panel.set_xticks(places, [panels.text(names[place]) for place in places])
         elif (times % 1 == 0).all():
             panel.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    row[0].set(xlim=row[1].get_xlim(), ylim=(0, None))
+    row[0].set(xlim=row[1].get_xlim(), ylim=(-0.03 * row[0].get_ylim()[1], None))
     row[1].axhline(_CHANCE_Z, color="0.5", linestyle=":", linewidth=1)
     if chain_columns and not many:
         title = panels.text(", ".join(map(str, chain_columns)))

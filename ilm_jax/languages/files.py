@@ -19,7 +19,7 @@ from ilm_jax.atomic import replacing
 from ilm_jax.errors import LanguageError, SettingError
 from ilm_jax.languages import table
 from ilm_jax.languages.complete import complete_language
-from ilm_jax.languages.sheets import MissingColumn, Sheet, naming_file, read_sheet
+from ilm_jax.languages.sheets import Sheet, naming_file, read_sheet
 from ilm_jax.languages.table import Language, LanguageLike, as_language
 from ilm_jax.languages.utterances import Names, listed, name_and_kind
 
@@ -104,13 +104,7 @@ def _from_language_file(path: str | os.PathLike[str], alphabet: int | None) -> L
         stated = (facts, words) != _STRINGS and "alphabet" in map(str.lower, header)
         return [*facts, *words, *["alphabet"] * stated]
 
-    try:
-        sheet = read_sheet(path, choose)
-    except MissingColumn as missing:
-        raise LanguageError(
-            "no line names the columns: put the header meaning,signal above the rows, "
-            f"or name other columns with `meaning` and `signal`. {missing.listing}"
-        ) from None
+    sheet = read_sheet(path, choose)
     facts, words = language_columns(list(sheet.columns))
     values = _values(sheet, facts)
     meanings = _read_side(sheet, facts, values, "meaning")

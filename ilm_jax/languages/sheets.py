@@ -1,5 +1,6 @@
 """Finding named columns in a table: a text file as people really save it, or a DataFrame."""
 
+import array
 import contextlib
 import csv
 import itertools
@@ -37,14 +38,6 @@ class Sheet(NamedTuple):
         return f"{self.row_word} {self.numbers[operator.index(row)]}"
 
 
-class MissingColumn(LanguageError):
-    def __init__(self, name: str, header: Sequence[str]):
-        names = [cell[:40] for cell in header if cell]
-        listed = ", ".join(names[:_MOST_LISTED]) + ", ..." * (len(names) > _MOST_LISTED)
-        self.listing = f"Its columns are: {listed}." if names else "It is empty."
-        super().__init__(f"no column is named {name!r}. {self.listing}")
-
-
 class _Header(NamedTuple):
     line: int
     separator: str
@@ -75,7 +68,7 @@ def read_sheet(path: str | os.PathLike[str], choose: Chooser) -> Sheet:
         header = _find_header(top, choose)
         places = {name: place_of(name, header.names, f"line {header.line}") for name in choose(header.names)}
         columns: dict[str, list[str]] = {name: [] for name in places}
-        lines = []
+        lines = array.array("q")
         for line, cells in _rows(itertools.chain(top[header.line :], file), header):
             lines.append(line)
             for name, place in places.items():
@@ -89,11 +82,23 @@ def place_of(name: str, header: Sequence[str], where: str) -> int:
     """A column's place. Letter case matters only where it tells two columns apart."""
     places = [place for place, cell in enumerate(header) if _folded(cell) == _folded(name)]
     if not places:
-        raise MissingColumn(name, header)
+        raise _missing(name, header)
     exact = [place for place in places if header[place] == name]
     if len(places) > 1 and len(exact) != 1:
         raise LanguageError(f"{where} names a column twice: keep one {name} column.")
     return (exact or places)[0]
+
+
+def _missing(name: str, header: Sequence[str]) -> LanguageError:
+    names = [cell[:40] for cell in header if cell]
+    listed = ", ".join(names[:_MOST_LISTED]) + ", ..." * (len(names) > _MOST_LISTED)
+    remedy = (
+        ": put the header meaning,signal above the rows, or name other columns with `meaning` and `signal`"
+    )
+    return LanguageError(
+        f"no column is named {name!r}{remedy * (name in ('meaning', 'signal'))}. "
+        + (f"Its columns are: {listed}." if names else "It is empty.")
+    )
 
 
 def _folded(name: str) -> str:

@@ -114,14 +114,18 @@ def _pairs(size: int, rng: np.random.Generator) -> Pairs:
 
 
 def _standard_scores(distances: np.ndarray, ranked: bool) -> np.ndarray:
-    ordered = np.sort(distances)
-    scale = max(abs(ordered[0]), abs(ordered[-1])) or 1
-    bounds = np.flatnonzero(np.concatenate([[True], ordered[1:] - ordered[:-1] > _ROUNDING * scale, [True]]))
-    levels, counts = ordered[bounds[:-1]], bounds[1:] - bounds[:-1]
-    scores = field_measures.standardised(
-        field_measures.mean_ranks(counts) if ranked else levels / scale, counts
-    )
-    return scores[levels.searchsorted(distances, "right") - 1]
+    order = distances.argsort()
+    levels, counts = _ties(distances[order] / (abs(distances).max() or 1))
+    values = field_measures.mean_ranks(counts) if ranked else levels
+    scores = np.empty(len(distances))
+    scores[order] = field_measures.standardised(values, counts).repeat(counts)
+    return scores
+
+
+def _ties(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values among ascending ones, and how many times each occurs."""
+    bounds = np.flatnonzero(np.concatenate([[True], ordered[1:] - ordered[:-1] > _ROUNDING, [True]]))
+    return ordered[bounds[:-1]], bounds[1:] - bounds[:-1]
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:

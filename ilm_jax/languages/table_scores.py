@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ilm_jax.errors import LanguageError, SettingError
+from ilm_jax.errors import LanguageError, SettingError, tell
 from ilm_jax.languages import distances, files, structure
 from ilm_jax.languages.distances import UsersDistance
 from ilm_jax.languages.frames import sheet_of
@@ -172,6 +172,8 @@ def _measure(utterances: Utterances, groups: list[Group], method: Method) -> lis
             "positional_disentanglement": _disentanglement(utterances, rows),
         }
 
+    if any(len(group.rows) > structure.MOST_FOR_MANTEL for group in groups):
+        tell(f"In a larger group, the Mantel test is of {structure.MOST_FOR_MANTEL:,} sampled rows.")
     # In order of size, so that groups of one size share their shuffles.
     by_size = sorted(range(len(groups)), key=lambda place: len(groups[place].rows))
     measured = {place: measure(groups[place]) for place in by_size}
