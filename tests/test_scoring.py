@@ -102,6 +102,16 @@ def test_each_groups_measures_match_their_definitions(distance, correlation):
         assert row.transmission_error == pytest.approx(np.mean([apart(a, b) for a, b in both]))
 
 
+def test_distances_that_differ_only_by_rounding_are_tied():
+    table = experiment().assign(Size=np.arange(54) % 11)
+    pairs = list(itertools.combinations(table.itertuples(), 2))
+    expected = stats.spearmanr(
+        [abs(a.Size - b.Size) for a, b in pairs], [DISTANCES["edit"](a.Word, b.Word) for a, b in pairs]
+    )
+    scores = ilm.score(table.assign(Size=table["Size"] / 10), "Size:numeric", "Word")
+    assert scores["topographic_similarity"].item() == pytest.approx(expected.statistic, abs=1e-12)
+
+
 def test_positional_disentanglement_needs_signals_of_one_length():
     table = experiment(ragged=False)
     gaps = []
