@@ -7,8 +7,8 @@ import numpy as np
 from support import random_network
 
 import ilm_jax as ilm
+from ilm_jax.iterated.fast.batches import train
 from ilm_jax.iterated.lessons import Pairs, Schedule, Syllabus
-from ilm_jax.iterated.training import train
 
 
 def make_pupils(learner, schedules):

@@ -14,10 +14,11 @@ from support import ROOT, python, random_network, simulate
 
 import ilm_jax as ilm
 from ilm_jax.compiler import compiler_options
-from ilm_jax.iterated import agents, kernel, kernel_choice
+from ilm_jax.iterated import agents
+from ilm_jax.iterated.fast import kernel, kernel_choice
+from ilm_jax.iterated.fast.batches import train_together
 from ilm_jax.iterated.learning import DECODE, DESCRIBE, ENCODE, OVERHEAR, Learner
 from ilm_jax.iterated.lessons import Capacity
-from ilm_jax.iterated.training import train_together
 from ilm_jax.run import chunk, engine
 from ilm_jax.run.grid import make_grid
 from ilm_jax.run.groups import make_groups, state_bytes

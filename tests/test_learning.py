@@ -6,10 +6,10 @@ import pytest
 import reference
 from pupils import make_pupils, train_all
 
+from ilm_jax.iterated.fast.batches import train_in_tiles
 from ilm_jax.iterated.learning import DECODE, DESCRIBE, ENCODE, OVERHEAR, Learner
 from ilm_jax.iterated.lessons import Capacity, autoencoder_draws, epoch_order
 from ilm_jax.iterated.networks import naive_weights
-from ilm_jax.iterated.training import train_in_tiles
 
 order_of = jax.jit(epoch_order, static_argnums=(2, 3))
 draws_of = jax.jit(autoencoder_draws, static_argnums=3)

@@ -3,10 +3,10 @@
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
 from ilm_jax import draws
+from ilm_jax.iterated.fast.search import obvert, obvert_all
+from ilm_jax.iterated.fast.tables import threshold, threshold_all
 from ilm_jax.iterated.learning import Agent, Learner
 from ilm_jax.iterated.networks import naive_weights, sizes
-from ilm_jax.iterated.obversion import obvert, obvert_all
-from ilm_jax.iterated.tables import threshold, threshold_all
 
 
 def naive_agent(key: PRNGKeyArray, learner: Learner) -> Agent:

@@ -13,13 +13,14 @@ from ilm_jax import draws
 from ilm_jax.baseline import Mapper, baseline_means
 from ilm_jax.folds import sum_rows
 from ilm_jax.hints import Baseline, Hints, Measures, Memo, any_leaf
-from ilm_jax.iterated import communities, origins, scoring, training
+from ilm_jax.iterated import communities, origins, scoring
 from ilm_jax.iterated.agents import encode, naive_agent
 from ilm_jax.iterated.bits import every_code
-from ilm_jax.iterated.chain_settings import ChainSettings
-from ilm_jax.iterated.kernel_choice import choose_kernel
+from ilm_jax.iterated.fast import batches as training
+from ilm_jax.iterated.fast.kernel_choice import choose_kernel
 from ilm_jax.iterated.learning import OVERHEAR, Agent, Learner, Task
 from ilm_jax.iterated.lessons import Pairs, Schedule, Syllabus
+from ilm_jax.iterated.settings import ChainSettings
 from ilm_jax.languages.table import Language
 from ilm_jax.model import compiled, target_of
 
@@ -169,7 +170,7 @@ class Chain(ChainSettings):
 
     def _trainer(self) -> training.BatchTrainer:
         if target_of(self).kernel == "pallas":
-            from ilm_jax.iterated.kernel import train_fused
+            from ilm_jax.iterated.fast.kernel import train_fused
 
             return functools.partial(train_fused, interpret=self.on_cpu)
         return training.train_in_tiles if self.on_cpu else training.train_together

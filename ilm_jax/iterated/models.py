@@ -9,9 +9,9 @@ from jaxtyping import Array, PRNGKeyArray
 from ilm_jax import draws
 from ilm_jax.errors import SettingError
 from ilm_jax.iterated.chain import Chain
-from ilm_jax.iterated.chain_settings import MOST_EXAMPLES, examples
 from ilm_jax.iterated.learning import DECODE, DESCRIBE, ENCODE, OVERHEAR, Task
 from ilm_jax.iterated.lessons import Capacity
+from ilm_jax.iterated.settings import MOST_EXAMPLES, examples
 from ilm_jax.settings import impossible, one_of, real, setting, whole
 
 _AUTOENCODERS = {"meaning": (DESCRIBE,), "signal": (OVERHEAR,), "both": (DESCRIBE, OVERHEAR), "none": ()}

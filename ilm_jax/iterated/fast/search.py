@@ -19,8 +19,8 @@ from jaxtyping import Array, Int32, UInt32
 
 from ilm_jax.folds import fold, row, sum_rows
 from ilm_jax.iterated.bits import every_code, unpack
+from ilm_jax.iterated.fast.tables import logits
 from ilm_jax.iterated.networks import Weights, computed_once, sizes
-from ilm_jax.iterated.tables import logits
 
 _ROW_BITS = 5
 _ROW_MASK = np.uint32(2**_ROW_BITS - 1)

@@ -12,9 +12,9 @@ import numpy as np
 from ilm_jax import draws
 from ilm_jax.errors import SettingError, tell
 from ilm_jax.iterated.agents import naive_agent
+from ilm_jax.iterated.fast.batches import BatchTrainer, train, train_together
 from ilm_jax.iterated.learning import Learner
 from ilm_jax.iterated.lessons import Capacity, Pairs, Schedule, Syllabus
-from ilm_jax.iterated.training import BatchTrainer, train, train_together
 
 WIDEST = 32
 _TRIAL = Capacity(bottleneck=4, epochs=2, auto_size=4, auto_steps=2)
@@ -52,7 +52,7 @@ def has_triton() -> bool:
 
 
 def _failed_trial(learner: Learner, device: Any) -> str | None:
-    from ilm_jax.iterated import kernel
+    from ilm_jax.iterated.fast import kernel
 
     learner = dataclasses.replace(learner, capacity=_TRIAL)
     with jax.default_device(device):

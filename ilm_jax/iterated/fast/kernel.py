@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax.experimental import pallas as pl
 from jaxtyping import Array
 
+from ilm_jax.iterated.fast.batches import pad_batch
 from ilm_jax.iterated.learning import Agent, Epoch, Learner, train_lanes
 from ilm_jax.iterated.lessons import Pairs, Syllabus, autoencoder_draws, epoch_order
 from ilm_jax.iterated.networks import padded_width
-from ilm_jax.iterated.training import pad_batch
 
 _WEIGHTS_PER_WARP = 256
 """Of each layer. Small networks share a warp, and large ones spread over several."""
