@@ -1,19 +1,23 @@
-"""Reductions over a short leading axis, written out term by term.
+"""Array operations in the forms that XLA compiles well. Each does what its plain namesake does.
 
-XLA fuses these into the loop that makes their terms, which it will not do for `sum` or `max` on a
-CPU. Their order is also fixed, so their rounding does not depend on the size of a batch.
+A fold is a reduction over a short leading axis, written out term by term. XLA fuses it into the loop
+that makes its terms, which it will not do for `sum` or `max` on a CPU. Its order is also fixed, so its
+rounding does not depend on the size of a batch.
 """
 
 import functools
 from collections.abc import Callable
+from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 _LONGEST_UNROLLED = 64
 _GROUP = 32
 
+T = TypeVar("T")
 Terms = Callable[[Array | int], Array]
 
 
@@ -50,4 +54,46 @@ def sum_rows(array: Array) -> Array:
 
 def divide(total: Array, count: Array | int) -> Array:
     """A true division. XLA would multiply by a shared divisor's rounded inverse, and n / n could miss 1."""
-    return total.astype(jnp.float32) / lax.optimization_barrier(jnp.full(total.shape, count, jnp.float32))
+    # Choosing between equal values gives the divisor every axis that `total` has, under vmap too.
+    divisor = jnp.where(total > 0, *[jnp.full(total.shape, count, jnp.float32)] * 2)
+    return total.astype(jnp.float32) / computed_once(divisor)
+
+
+def first_largest(array: Array) -> Array:
+    """`argmax` over the leading axis."""
+    largest = fold_rows(jnp.maximum, array)
+    return fold(jnp.minimum, lambda i: jnp.where(row(array, i) == largest, i, len(array) - 1), len(array))
+
+
+def take(array: Array, places: Array) -> Array:
+    """`array[places]`, for places that are known to lie inside it."""
+    return array.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def put(array: Array, places: Array, values: ArrayLike, unique: bool = False) -> Array:
+    """`array.at[places].set(values)`, for places that are known to lie inside it."""
+    return array.at[places].set(
+        values, mode="promise_in_bounds", wrap_negative_indices=False, unique_indices=unique
+    )
+
+
+def computed_once(value: T) -> T:
+    """Stops XLA from computing a value again inside each loop that reads it."""
+    return lax.optimization_barrier(value)
+
+
+def map_rows(function: Callable[..., T], *trees: Any) -> T:
+    """`lax.map` over several trees. One row alone needs no loop."""
+    return _over_rows(lambda *rows: lax.map(lambda row: function(*row), rows), function, trees)
+
+
+def vmap_rows(function: Callable[..., T], *trees: Any) -> T:
+    """`vmap`. One row alone is passed as it is, which traces and compiles more quickly."""
+    return _over_rows(jax.vmap(function), function, trees)
+
+
+def _over_rows(mapped: Callable[..., T], function: Callable[..., T], trees: tuple[Any, ...]) -> T:
+    if len(jax.tree.leaves(trees)[0]) > 1:
+        return mapped(*trees)
+    result = function(*jax.tree.map(lambda leaf: row(leaf, 0), trees))
+    return jax.tree.map(lambda leaf: lax.expand_dims(jnp.asarray(leaf), [0]), result)
