@@ -10,6 +10,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Int, Integer, PRNGKeyArray, UInt32
 
+from ilm_jax.folds import computed_once, put, take
+
 _LOW_HALF = np.uint32(0xFFFF)
 
 
@@ -17,18 +19,27 @@ def as_philox(words: UInt32[ArrayLike, "2"]) -> PRNGKeyArray:
     return jax.random.wrap_key_data(jnp.asarray(words), impl="philox4x32")
 
 
+def key_words(key: PRNGKeyArray) -> UInt32[Array, "2"]:
+    """Any JAX key, as the two words that identify its stream."""
+    return jax.random.key_data(key)[-2:]
+
+
 def substream(key: PRNGKeyArray, *labels: Integer[ArrayLike, ""]) -> PRNGKeyArray:
-    """An independent stream for each sequence of labels."""
+    """An independent Philox stream for each sequence of labels."""
+    key = as_philox(key_words(key))
     for label in labels:
-        words = jax.random.key_data(jax.random.fold_in(as_philox(jax.random.key_data(key)[-2:]), label))
-        # Without the barrier, XLA derives the key again for every element drawn.
-        key = as_philox(lax.optimization_barrier(words))
+        key = as_philox(computed_once(key_words(jax.random.fold_in(key, label))))
     return key
+
+
+def portable(key: PRNGKeyArray, *labels: Integer[ArrayLike, ""]) -> PRNGKeyArray:
+    """`substream` as a Threefry key, which every sampler in `jax.random` accepts. Users' code gets these."""
+    return jax.random.wrap_key_data(key_words(substream(key, *labels)), impl="threefry2x32")
 
 
 def up_to(key: PRNGKeyArray, top: Integer[ArrayLike, "..."], count: int) -> UInt32[Array, "{count}"]:
     """Uniform integers from 0 to `top` inclusive, which may be as large as 2^32 - 1."""
-    bits = jax.random.bits(key, (count,), jnp.uint32)
+    bits = jax.random.bits(substream(key), (count,), jnp.uint32)
     top = jnp.asarray(top).astype(jnp.uint32)
     # The high word of bits * (top + 1), from 16-bit halves.
     bits_high, bits_low = bits >> 16, bits & _LOW_HALF
@@ -36,21 +47,21 @@ def up_to(key: PRNGKeyArray, top: Integer[ArrayLike, "..."], count: int) -> UInt
     middle = bits_high * span_low + (bits_low * span_low >> 16)
     carry = (bits_low * span_high + (middle & _LOW_HALF)) >> 16
     # The barrier keeps this vectorised when a gather consumes it.
-    return lax.optimization_barrier(bits_high * span_high + (middle >> 16) + carry)
+    return computed_once(bits_high * span_high + (middle >> 16) + carry)
 
 
 def distinct(
-    key: PRNGKeyArray, bits: int, count: Integer[ArrayLike, ""], capacity: int
+    key: PRNGKeyArray, size: int, count: Integer[ArrayLike, ""], capacity: int
 ) -> UInt32[Array, "{capacity}"]:
-    """A uniform subset of the numbers below 2^bits, in the first `count` places.
+    """A uniform subset of the numbers below `size`, in the first `count` places.
 
-    This is Floyd's algorithm, whose cost does not depend on 2^bits. Place i draws a number up to
+    This is Floyd's algorithm, whose cost does not depend on `size`. Place i draws a number up to
     `first + i`, and takes `first + i` itself if the draw is already in the set.
     """
-    largest = np.uint32(2**bits - 1)
+    largest = np.uint32(size - 1)
     place = jnp.arange(capacity, dtype=jnp.uint32)
     first = largest - jnp.asarray(count).astype(jnp.uint32) + 1
-    top = (first + place) & largest
+    top = jnp.minimum(first + place, largest)
     drawn = up_to(key, top, capacity)
 
     in_order, origin = lax.sort_key_val(drawn, place, is_stable=True)
@@ -76,8 +87,8 @@ def shuffled(
     partner = jnp.where(place < count, up_to(key, place, capacity).astype(jnp.int32), place)
 
     def insert(i: Array, order: Array) -> Array:
-        displaced = order.at[partner[i]].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        displaced = take(order, partner[i])
         order = lax.dynamic_update_index_in_dim(order, displaced, i, 0, allow_negative_indices=False)
-        return order.at[partner[i]].set(i, mode="promise_in_bounds", wrap_negative_indices=False)
+        return put(order, partner[i], i)
 
     return lax.fori_loop(jnp.int32(1), jnp.int32(longest), insert, place)

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
@@ -28,9 +27,7 @@ class Streams(NamedTuple):
         return self._key(2 * time + 1)
 
     def _key(self, label: Any) -> PRNGKeyArray:
-        key = draws.substream(draws.as_philox(self.seed_words), self.replicate, label)
-        # Every sampler in jax.random accepts a Threefry key.
-        return jax.random.wrap_key_data(jax.random.key_data(key), impl="threefry2x32")
+        return draws.portable(draws.as_philox(self.seed_words), self.replicate, label)
 
 
 def streams(seed: int, replicate: Any) -> Streams:

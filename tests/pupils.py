@@ -1,45 +1,64 @@
-"""Batches of pupils with made-up lessons, for the tests of training."""
+"""Learners, and batches of pupils with made-up lessons, for the tests of training."""
 
+import dataclasses
 import functools
 
 import jax
 import numpy as np
-from support import random_network
 
 import ilm_jax as ilm
-from ilm_jax.iterated.fast.batches import train
-from ilm_jax.iterated.lessons import Pairs, Schedule, Syllabus
+from ilm_jax.iterated.fast.batches import train_in_batch
+from ilm_jax.iterated.learning import Training
+from ilm_jax.iterated.lessons import Pairs, Sizes, Syllabus
+
+
+def make_learner(model, *capacity):
+    """The model's way of learning, with arrays for this bottleneck, epochs, |A| and r."""
+    return dataclasses.replace(model.learner(), capacity=Sizes(*capacity))
+
+
+def random_weights(network, seed, scale=0.4):
+    rng = np.random.default_rng(seed)
+    shapes = jax.eval_shape(network.naive_weights, jax.random.key(0))
+    return jax.tree.map(lambda like: np.float32(scale * rng.normal(size=like.shape)), shapes)
 
 
 def make_pupils(learner, schedules):
+    """A pupil for each (bottleneck, epochs, r, learning rate)."""
     rng, capacity = np.random.default_rng(0), learner.capacity
+    encoder = learner.networks["encoder"]
 
     def pairs(count):
         return Pairs(
-            *(rng.integers(2**width, size=count, dtype=np.uint32) for width in (learner.n, learner.signal_n))
+            *(
+                rng.integers(side.size, size=count, dtype=np.uint32)
+                for side in (encoder.source, encoder.target)
+            )
         )
 
     def one(seed, bottleneck, epochs, auto_steps, rate):
-        agent = {
-            task.name: random_network(
-                [seed, place], learner.width(task.source), learner.hidden, learner.width(task.target), 0.4
-            )
-            for place, task in enumerate(learner.supervised)
-        }
-        schedule = Schedule(np.int32(bottleneck), np.int32(epochs), np.int32(auto_steps), np.float32(rate))
-        words = np.array([seed, 7], np.uint32)
-        return agent, Syllabus(
-            words,
-            pairs(capacity.bottleneck),
-            pairs(capacity.auto_size),
-            np.int32(capacity.auto_size - seed),
-            schedule,
-        )
+        networks = enumerate(learner.trained_networks().items())
+        agent = {name: random_weights(network, [seed, place]) for place, (name, network) in networks}
+        sizes = Sizes(*map(np.int32, (bottleneck, epochs, capacity.auto_size - seed, auto_steps)))
+        examples = pairs(capacity.bottleneck), pairs(capacity.auto_size)
+        return agent, Syllabus(np.array([seed, 7], np.uint32), *examples, sizes, np.float32(rate))
 
     return [one(seed, *schedule) for seed, schedule in enumerate(schedules)]
 
 
 def train_all(learner, trainer, pupils):
+    """Each pupil's weights, and its total loss by task and epoch, from training them as one batch."""
     batch = jax.tree.map(lambda *leaves: np.stack(leaves), *pupils)
-    trained = jax.device_get(ilm.jit(jax.vmap(functools.partial(train, learner, trainer)))(*batch))
+    trained = jax.device_get(ilm.jit(jax.vmap(functools.partial(train_in_batch, learner, trainer)))(*batch))
     return [jax.tree.map(lambda leaf, place=place: leaf[place], trained) for place in range(len(pupils))]
+
+
+def train_plainly(learner, pupils):
+    """The same, one pupil at a time, through flax and autodiff with no tuned operation."""
+    train = jax.jit(lambda agent, syllabus: Training(learner, syllabus).run(agent))
+    return [train(*pupil) for pupil in pupils]
+
+
+def assert_close(first, second, tolerance):
+    for got, expected in zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True):
+        np.testing.assert_allclose(got, expected, atol=tolerance, rtol=tolerance)

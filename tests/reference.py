@@ -42,8 +42,8 @@ def gradients(network, x, y, cross_entropy=False):
     return loss, slopes
 
 
-def sgd_step(network, x, y, rate):
-    loss, slopes = gradients(network, x, y)
+def sgd_step(network, x, y, rate, cross_entropy=False):
+    loss, slopes = gradients(network, x, y, cross_entropy)
     for layer, layer_slopes in zip(network, slopes, strict=True):
         for weight, slope in zip(layer, layer_slopes, strict=True):
             weight -= rate * slope
@@ -57,8 +57,8 @@ def log_probabilities(decoder, meanings):
     return -(facts @ np.logaddexp(0, -z).T + (1 - facts) @ np.logaddexp(0, z).T)
 
 
-def entropies(signals, n):
-    facts, words = bits(np.arange(2**n), n), bits(signals, n)
+def entropies(signals, n, meanings=None):
+    facts, words = bits(np.arange(2**n) if meanings is None else meanings, n), bits(signals, n)
     table = np.zeros((n, n))
     for i, j in itertools.product(range(n), repeat=2):
         p = words[facts[:, i] == 1, j].mean()
@@ -66,9 +66,9 @@ def entropies(signals, n):
     return table
 
 
-def compositionality(signals, n):
+def compositionality(signals, n, meanings=None):
     kept = np.ones(n)
-    for fact in entropies(signals, n):
+    for fact in entropies(signals, n, meanings):
         kept[fact.argmin()] = min(kept[fact.argmin()], fact.min())
     return 1 - kept.mean()
 

@@ -9,16 +9,14 @@ import jax
 import numpy as np
 import optax
 import pytest
-from pupils import make_pupils, train_all
-from support import ROOT, python, random_network, simulate
+from pupils import assert_close, make_learner, make_pupils, train_all
+from support import ROOT, python, simulate
 
 import ilm_jax as ilm
 from ilm_jax.compiler import compiler_options
-from ilm_jax.iterated import agents
 from ilm_jax.iterated.fast import kernel, kernel_choice
 from ilm_jax.iterated.fast.batches import train_together
-from ilm_jax.iterated.learning import DECODE, DESCRIBE, ENCODE, OVERHEAR, Learner
-from ilm_jax.iterated.lessons import Capacity
+from ilm_jax.model import with_target
 from ilm_jax.run import chunk, engine
 from ilm_jax.run.grid import make_grid
 from ilm_jax.run.groups import make_groups, state_bytes
@@ -31,8 +29,8 @@ needs_triton = pytest.mark.skipif(
     not kernel_choice.has_triton(), reason="this JAX has no Pallas Triton back end"
 )
 
-CAPACITY = Capacity(7, 3, 9, 4)
-SMALL = Learner(3, 3, 3, (DECODE,), (), CAPACITY)
+CAPACITY = (7, 3, 9, 4)
+SMALL = ilm.Obverter(n=3)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,24 +42,27 @@ class Accelerator:
 
 
 @pytest.mark.parametrize(
-    "learner",
+    "model",
     [
-        Learner(8, 8, 8, (DECODE,), (), CAPACITY),
-        Learner(32, 32, 3, (ENCODE,), (), CAPACITY),
-        Learner(20, 20, 30, (DECODE, ENCODE), (DESCRIBE,), CAPACITY),
-        Learner(3, 5, 6, (DECODE, ENCODE), (DESCRIBE, OVERHEAR), CAPACITY),
+        ilm.Obverter(),
+        ilm.OneWay(n=32, hidden=3),
+        ilm.SemiSupervised(n=20, hidden=30),
+        ilm.SemiSupervised(n=3, signal_n=5, hidden=6, autoencoder="both"),
+        ilm.SemiSupervised(n=5, hidden=6, depth=2, activation="tanh", loss="cross_entropy"),
     ],
-    ids=["obverter", "one_way", "semi_supervised", "both autoencoders"],
+    ids=["obverter", "one_way", "semi_supervised", "both autoencoders", "another learner"],
 )
-def test_the_interpreted_kernel_matches_xla_on_ragged_lessons(learner):
-    pupils = make_pupils(
-        learner, [(7, 3, 4, 5.0), (1, 1, 1, 1.0), (4, 2, 3, 2.0), (6, 3, 2, 0.5), (2, 3, 4, 5.0)]
-    )
+def test_the_interpreted_kernel_matches_xla_on_ragged_lessons(model):
+    learner = make_learner(model, *CAPACITY)
+    schedules = [(7, 3, 4, 5.0), (1, 1, 1, 1.0), (4, 2, 3, 2.0), (6, 3, 2, 0.5), (2, 3, 4, 5.0)]
+    # Tanh is four times as steep as a sigmoid, and at the paper's rate it would magnify rounding.
+    slowing = 1 if model.activation == "sigmoid" else 16
+    pupils = make_pupils(learner, [(*sizes, rate / slowing) for *sizes, rate in schedules])
     fused = train_all(learner, lambda *arguments: kernel.train_fused(*arguments, interpret=True), pupils)
-    for got, expected in zip(
-        jax.tree.leaves(fused), jax.tree.leaves(train_all(learner, train_together, pupils)), strict=True
+    for (_, epochs, _, _), got, expected in zip(
+        schedules, fused, train_all(learner, train_together, pupils), strict=True
     ):
-        np.testing.assert_allclose(got, expected, atol=2e-5)
+        assert_close((got[0], got[1][:, :epochs]), (expected[0], expected[1][:, :epochs]), 2e-5)
 
 
 def lowered_chunk(model, platform, kernel_name):
@@ -112,12 +113,14 @@ def test_the_kernel_lowers_for_cuda_as_one_call(model):
     assert sum("custom_call" in line and "triton" in line for line in text.splitlines()) == 1
 
 
-@pytest.mark.parametrize("network", ["encoder", "decoder"])
-def test_an_accelerators_large_blocks_give_the_same_language(network):
-    agent = {network: random_network(0, 11, 7, 11)}
-    encode = jax.jit(agents.encode, static_argnums=2)
-    for meanings in (None, np.arange(2**11, dtype=np.uint32)):
-        np.testing.assert_array_equal(encode(agent, meanings, False), ilm.language_of(agent).signals)
+@pytest.mark.parametrize("kind", [ilm.OneWay, ilm.Obverter])
+@pytest.mark.parametrize("sizes", [{"n": 11}, {"n": 7, "values": 3}], ids=["bits", "three values"])
+def test_an_accelerators_large_blocks_give_the_same_language(kind, sizes):
+    model = kind(hidden=7, **sizes)
+    state = model.init(jax.random.key(0))
+    on_gpu = with_target(model, platform="gpu")
+    for meanings in (None, np.arange(model.meaning_space.size, dtype=np.uint32)):
+        np.testing.assert_array_equal(on_gpu.signals(state, meanings), model.signals(state))
 
 
 @pytest.fixture
@@ -134,12 +137,12 @@ def pretend_gpu(monkeypatch):
 
 def test_auto_takes_the_kernel_only_on_a_gpu_that_passes_the_trial(pretend_gpu, capsys):
     devices = (pretend_gpu, Accelerator("cpu"), Accelerator("tpu"))
-    assert [kernel_choice.choose_kernel(SMALL, device, "auto") for device in devices] == [
+    assert [kernel_choice.choose_kernel(SMALL.learner(), device, "auto") for device in devices] == [
         "pallas",
         "xla",
         "xla",
     ]
-    assert kernel_choice.choose_kernel(SMALL, pretend_gpu, "xla") == "xla"
+    assert kernel_choice.choose_kernel(SMALL.learner(), pretend_gpu, "xla") == "xla"
     assert capsys.readouterr().err == ""
 
 
@@ -155,7 +158,7 @@ def learns_nothing(learner, pupils, syllabi, interpret):
     ("change", "patch", "reason"),
     [
         ({"optimizer": optax.adam}, None, "default optimiser"),
-        ({"loss": optax.huber_loss}, None, "default optimiser and loss"),
+        ({"loss": optax.huber_loss}, None, "the named losses"),
         ({"hidden": 33}, None, "at most 32 units"),
         ({}, (kernel_choice, "has_triton", lambda: False), "no Pallas Triton"),
         ({}, (kernel, "train_fused", fails), "failed to compile .out of registers"),
@@ -167,7 +170,7 @@ def test_auto_falls_back_in_one_line_and_pallas_refuses(
 ):
     if patch:
         monkeypatch.setattr(*patch)
-    learner = dataclasses.replace(SMALL, **change)
+    learner = SMALL.replace(**change).learner()
     assert kernel_choice.choose_kernel(learner, pretend_gpu, "auto") == "xla"
     (line,) = capsys.readouterr().err.splitlines()
     assert re.search(reason, line)

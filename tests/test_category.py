@@ -13,10 +13,16 @@ import ilm_jax as ilm
 from ilm_jax.category.assertion import choose_assertion
 
 SCALES = np.float32([0.5, 1, 2])
-posterior, choose, update = jax.jit(ilm.posterior), jax.jit(choose_assertion), jax.jit(ilm.listener_update)
+posterior, update = jax.jit(ilm.posterior), jax.jit(ilm.listener_update)
 seeds = st.integers(0, 2**32 - 1)
 hedge_priors = st.sampled_from([(0.0, 0.0), (0.7, 0.1), (0.1, 0.7), (0.7, 0.3), (0.4, 0.2), (1.0, 0.0)])
 positive_priors = st.sampled_from([0.0, 0.01, 0.45, 0.5, 0.57, 0.99, 1.0])
+
+
+@jax.jit
+def choose(*arguments):
+    said = choose_assertion(*arguments)
+    return 3 * said.negated + said.hedge, said.label
 
 
 def random_fits(seed, labels, *more):

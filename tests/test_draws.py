@@ -18,21 +18,21 @@ def test_up_to_is_the_high_word_of_an_exact_product(top):
     assert draws.up_to(KEY, np.uint32(top), 500).tolist() == [word * (top + 1) >> 32 for word in bits]
 
 
-@pytest.mark.parametrize("count", [3, 6])
-def test_every_subset_is_equally_likely(count):
-    drawn = jax.jit(jax.vmap(lambda key: draws.distinct(key, 3, count, 8)))(KEYS)[:, :count]
+@pytest.mark.parametrize(("size", "count"), [(8, 3), (8, 6), (7, 5)])
+def test_every_subset_is_equally_likely(size, count):
+    drawn = jax.jit(jax.vmap(lambda key: draws.distinct(key, size, count, 8)))(KEYS)[:, :count]
     seen = Counter(tuple(sorted(row)) for row in drawn.tolist())
-    assert set(seen) == set(itertools.combinations(range(8), count))
+    assert set(seen) == set(itertools.combinations(range(size), count))
     assert chisquare(list(seen.values())).pvalue > 0.001
 
 
 @pytest.mark.parametrize(("bits", "count"), [(8, 256), (10, 1000), (32, 1000)])
 def test_distinct_draws_are_distinct_whatever_the_padding(bits, count):
     draw = jax.jit(draws.distinct, static_argnums=(1, 3))
-    drawn = draw(KEY, bits, count, count).tolist()
+    drawn = draw(KEY, 2**bits, count, count).tolist()
     assert len(set(drawn)) == count
     assert 2 ** (bits - 1) < max(drawn) < 2**bits
-    assert draw(KEY, bits, count, 1024)[:count].tolist() == drawn
+    assert draw(KEY, 2**bits, count, 1024)[:count].tolist() == drawn
 
 
 def test_every_order_is_equally_likely_whatever_the_padding():

@@ -63,6 +63,6 @@ def test_a_chains_measures_of_any_base_match_a_tables(values, alphabet):
     counts = np.einsum("fmv,wms->fvws", np.eye(values, dtype=int)[facts], np.eye(alphabet, dtype=int)[words])
     disentanglement = jax.jit(field_measures.positional_disentanglement)(counts)
     assert disentanglement == pytest.approx(scores["positional_disentanglement"], abs=1e-6)
-    similarity = jax.jit(field_measures.topographic_similarity)(jax.random.key(0), facts, words)
+    similarity = ilm.topographic_similarity(ilm.Language(words.T, values=values, alphabet=alphabet))
     assert similarity == pytest.approx(scores["topographic_similarity"], abs=1e-6)
     assert 0.1 < similarity < 0.9 and 0.1 < disentanglement < 0.9

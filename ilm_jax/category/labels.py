@@ -4,10 +4,17 @@ A label is a prototype and a bound b; its threshold is uniform between 0 and b. 
 threshold. Coordinates run along the first axis, and any further axes broadcast.
 """
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from ilm_jax.folds import sum_rows
+
+
+class Label(NamedTuple):
+    prototype: Float[Array, "dimension ..."]
+    bound: Float[Array, "..."]
 
 
 def distance(
@@ -37,7 +44,7 @@ def listener_update(
     weight: ArrayLike,
     scale: ArrayLike = 1.0,
     negated: ArrayLike = False,
-) -> tuple[Float[Array, "dimension ..."], Float[Array, "..."]]:
+) -> Label:
     """The label after hearing it asserted of a point, by a speaker of this weight.
 
     If the assertion fits less than `weight`, the label changes until it fits exactly that well: by
@@ -53,4 +60,4 @@ def listener_update(
     rescales = jnp.minimum(1, target)
     pull = jnp.where(changes, (1 - rescales) * (1 - target * bound / jnp.where(changes, gap, 1)), 0)
     new_bound = jnp.where(changes, gap / jnp.maximum(1, target) + (1 - rescales) * bound, bound)
-    return jnp.add(prototype, pull[None] * jnp.subtract(point, prototype)), new_bound
+    return Label(jnp.add(prototype, pull[None] * jnp.subtract(point, prototype)), new_bound)

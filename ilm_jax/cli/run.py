@@ -12,12 +12,12 @@ from ilm_jax.cli import scanning
 from ilm_jax.cli.values import parse_setting
 from ilm_jax.errors import SettingError
 from ilm_jax.iterated.models import MODELS, SemiSupervised
+from ilm_jax.iterated.origins import ORIGINS
 from ilm_jax.languages.files import read_language
 from ilm_jax.languages.table import Language
 from ilm_jax.settings import impossible, one_of, setting_fields
 
 OPERANDS = ()
-_ORIGINS = ("naive", "contact")
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -55,8 +55,7 @@ def execute(values: flags.FlagValues, arguments: list[str]) -> None:
         raise SettingError("`meaning` and `signal` name the columns of a table: give its file as `initial`.")
     for language in languages:
         for name in ("n",) if language.is_binary else ("n", "values", "alphabet"):
-            if name in setting_fields(kind):
-                settings.setdefault(name, getattr(language, name))
+            settings.setdefault(name, getattr(language, name))
     scanning.run_scan(
         values, arguments, kind, {"model": names, **settings} if isinstance(chosen, list) else settings
     )
@@ -71,13 +70,11 @@ def _parse(values: flags.FlagValues, name: str, text: str) -> Any:
 
 
 def _origin(values: flags.FlagValues, text: str) -> str | Language:
-    if text in _ORIGINS:
+    if text in ORIGINS:
         return text
     if not os.path.exists(os.path.expanduser(text)):
-        raise impossible("initial", text, "naive, contact, or the path of a language file that exists")
-    alphabet = parse_setting(
-        "alphabet", values.get_flag_value("alphabet", "") if "alphabet" in values else ""
-    )
+        raise impossible("initial", text, f"{', '.join(ORIGINS)}, or the path of a language file that exists")
+    alphabet = parse_setting("alphabet", values.alphabet or "")
     return read_language(
         text,
         meaning=values.meaning,

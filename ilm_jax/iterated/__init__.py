@@ -1,1 +1,1 @@
-"""The iterated learning models of Bunyan, Bullock and Houghton."""
+"""The iterated learning models of Bunyan, Bullock and Houghton. Start reading at `chain.py`."""

@@ -1,34 +1,22 @@
 """Generations of several agents: who learns from whom, and how far they agree."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
 
 from ilm_jax import draws
-from ilm_jax.errors import SettingError
 from ilm_jax.iterated.measures import share
+from ilm_jax.iterated.spaces import Space, Symbols
 
 CONTACTS = ("everyone", "ring", "communities")
+Contacts = str | Sequence[Sequence[float]]
+"""One of those names, or a matrix with a row of weights on the tutors for each pupil."""
+
 _SHARE_STEPS = 2**24
-
-
-def checked_matrix(contacts: Any, agents: int) -> tuple[tuple[float, ...], ...]:
-    """A user's contact matrix, in a hashable form."""
-    try:
-        matrix = np.asarray(contacts, float)
-    except (TypeError, ValueError):
-        matrix = np.empty(0)
-    if matrix.shape != (agents, agents):
-        raise SettingError(
-            f"`contacts` must be one of {', '.join(CONTACTS)}, "
-            f"or a {agents} by {agents} matrix for `agents={agents}`."
-        )
-    if not (np.isfinite(matrix).all() and (matrix >= 0).all() and (matrix.sum(1) > 0).all()):
-        raise SettingError("`contacts` needs finite weights of 0 or more, with a positive one in every row.")
-    return tuple(map(tuple, matrix.tolist()))
+_LARGEST_SHARED_TABLE = 2**10
 
 
 def same_community(agents: int, communities: int) -> np.ndarray:
@@ -38,15 +26,16 @@ def same_community(agents: int, communities: int) -> np.ndarray:
 
 
 def contact_matrix(
-    contacts: Any, agents: int, communities: int, cross_talk: Any
+    contacts: Contacts, agents: int, communities: int, cross_talk: ArrayLike | None
 ) -> Float[Array, "pupil tutor"]:
     """The share of each pupil's examples that comes from each tutor."""
 
-    def shares(weights: Any) -> Array:
+    def shares(weights: object) -> Array:
         weights = np.asarray(weights, float)
         return jnp.asarray(weights / weights.sum(1, keepdims=True), jnp.float32)
 
     if contacts == "communities" and communities > 1:
+        assert cross_talk is not None
         inside = same_community(agents, communities)
         return jnp.where(inside, (1 - cross_talk) * shares(inside), cross_talk * shares(~inside))
     if contacts == "ring":
@@ -60,6 +49,28 @@ def draw_tutors(key: PRNGKeyArray, shares: Float[Array, "tutor"], count: int) ->
     return jnp.searchsorted(ends, draws.up_to(key, ends[-1] - 1, count), side="right")
 
 
+def speech(
+    say: Callable[..., UInt32[Array, "tutor meaning"]], agents: int, meaning_space: Space, signal_space: Space
+) -> Callable[[PRNGKeyArray, Array, Array], Array]:
+    """A function from a key, a pupil's shares and some meanings to the signals of a tutor drawn for each.
+
+    `say` gives every tutor's signals, for some meanings or by default for all.
+    """
+    # A community teaches more pairs than a small language has.
+    is_small = max(meaning_space.size, signal_space.size) <= _LARGEST_SHARED_TABLE
+    tables = say() if agents > 1 and is_small and isinstance(meaning_space, Symbols) else None
+
+    def signals(key: PRNGKeyArray, shares: Array, meanings: Array) -> Array:
+        if agents == 1:
+            return say(meanings)[0]
+        tutors = draw_tutors(key, shares, len(meanings))
+        return (
+            say(meanings)[tutors, jnp.arange(len(meanings))] if tables is None else tables[tutors, meanings]
+        )
+
+    return signals
+
+
 def agreements(
     first: UInt32[Array, "first meaning"], second: UInt32[Array, "second meaning"]
 ) -> Float[Array, "first second"]:
@@ -69,10 +80,11 @@ def agreements(
 
 def community_measures(languages: UInt32[Array, "agent meaning"], communities: int) -> dict[str, Array]:
     agreement = agreements(languages, languages)
+    identical = lax.map(lambda language: (language[None] == languages).all(1), languages)
     inside = same_community(len(languages), communities)
     others = ~np.eye(len(languages), dtype=bool)
     return {
         "agreement_within": agreement.mean(where=inside & others),
         "agreement_between": agreement.mean(where=~inside),
-        "distinct_languages": (~jnp.tril(agreement == 1, -1).any(1)).sum(),
+        "distinct_languages": (~jnp.tril(identical, -1).any(1)).sum().astype(jnp.float32),
     }

@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, Integer, PRNGKeyArray
 
 from ilm_jax import draws
-from ilm_jax.iterated.measures import Counts
+from ilm_jax.iterated.spaces import Bits, Space
 
 MOST_FOR_ALL_PAIRS = 2**12
 SAMPLED_PAIRS = 2**20
@@ -77,25 +77,21 @@ def positional_disentanglement(counts: Int[Array, "fact value word symbol"]) -> 
     return disentanglement(entropy, entropy_terms(counts, with_value, total).sum((1, 3)))
 
 
-def joint_counts(counts: Counts) -> Int[Array, "fact 2 word 2"]:
-    """A binary language's counts, in the form that a language of any base has."""
-    only_fact, only_word = counts.facts - counts.both, counts.words - counts.both
-    neither = counts.meanings - counts.both - only_fact - only_word
-    return jnp.stack([jnp.stack([neither, only_word], -1), jnp.stack([only_fact, counts.both], -1)], 1)
-
-
 def topographic_similarity(
-    key: PRNGKeyArray, meanings: Integer[Array, "*fact meaning"], signals: Integer[Array, "*word meaning"]
+    key: PRNGKeyArray,
+    meanings: Integer[Array, "pair"],
+    signals: Integer[Array, "pair"],
+    meaning_space: Space,
+    signal_space: Space,
 ) -> Float[Array, ""]:
     """Spearman's correlation of the Hamming distances between meanings and between their signals.
 
-    Each side is a row of digits for each fact or word or, if it is binary, may be just its codes.
     The result is 0 if either distance never varies.
     """
-    count = meanings.shape[-1]
+    count, sides = len(meanings), ((meaning_space, meanings), (signal_space, signals))
 
     def add_pairs(histogram: Array, first: Array, second: Array) -> Array:
-        apart = [_hamming(side[..., first], side[..., second]) for side in (meanings, signals)]
+        apart = [_hamming(space, codes[first], codes[second]) for space, codes in sides]
         return histogram.at[apart[0] * _DISTANCES + apart[1]].add(1)
 
     histogram = jnp.zeros(_DISTANCES**2, jnp.int32)
@@ -116,6 +112,7 @@ def topographic_similarity(
     return jnp.clip((down[:, None] * histogram * across[None]).sum() / histogram.sum(), -1, 1)
 
 
-def _hamming(first: Array, second: Array) -> Array:
-    differences = lax.population_count(first ^ second) if first.ndim == 1 else (first != second).sum(0)
-    return differences.astype(jnp.int32)
+def _hamming(space: Space, first: Array, second: Array) -> Array:
+    if isinstance(space, Bits):
+        return lax.population_count(first ^ second).astype(jnp.int32)
+    return (space.symbols(first) != space.symbols(second)).sum(0, dtype=jnp.int32)

@@ -1,194 +1,211 @@
-"""How pupils learn: one example at a time, each pupil in its own lane.
+"""How a pupil learns: gradient descent on one example at a time.
 
-The XLA path and the fused GPU kernel both run `train_lanes`. They differ only in where it reads its
-examples and writes its losses.
+`Training.run` is the only training loop. To train many pupils at once, `fast/` replaces the small
+operations at the foot of that class, and nothing else.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
-from ilm_jax.folds import sum_rows
-from ilm_jax.iterated.bits import unpack
-from ilm_jax.iterated.lessons import Capacity, Pairs, Schedule
-from ilm_jax.iterated.networks import Network, Weights, computed_once, padded_width
-
-Agent = dict[str, Weights]
-"""An agent's networks: its "encoder", its "decoder", or both."""
+from ilm_jax.folds import row
+from ilm_jax.iterated.lessons import Pairs, Sizes, Syllabus, autoencoder_draws, epoch_order
+from ilm_jax.iterated.networks import Agent, Network, Weights
+from ilm_jax.iterated.objectives import Loss, LossFunction, Optimizer, at_rate, objective
+from ilm_jax.iterated.spaces import Space
 
 
 class Task(NamedTuple):
-    """Something to train: a chain of networks, from one side of a pair to one side."""
+    """Something to learn: some networks, one after another, from one side of a pair to one side."""
 
     name: str
     networks: tuple[str, ...]
     source: str
+    """"meanings" or "signals"."""
     target: str
+    through: tuple[str, ...] = ()
+    """Networks that the source and the target both pass through first. The task does not train them."""
 
 
 DECODE = Task("decoder", ("decoder",), "signals", "meanings")
 ENCODE = Task("encoder", ("encoder",), "meanings", "signals")
 DESCRIBE = Task("autoencoder", ("encoder", "decoder"), "meanings", "meanings")
+"""The paper's autoencoder: describe a meaning to oneself, and understand the description (Eq. 5)."""
 OVERHEAR = Task("signal_autoencoder", ("decoder", "encoder"), "signals", "signals")
+"""The autoencoder the other way round: understand an overheard signal, and say it again."""
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Learner:
-    """The static description of a pupil's training."""
+    """How all of a model's pupils learn."""
 
-    n: int
-    signal_n: int
-    hidden: int
+    networks: Mapping[str, Network]
     supervised: tuple[Task, ...]
+    """Each takes one step for each pair of B, in an order of its own."""
     unsupervised: tuple[Task, ...]
-    capacity: Capacity
-    optimizer: Any = optax.sgd
-    loss: Callable[..., Any] = optax.squared_error
-    in_registers: bool = False
+    """After those, each takes r steps on examples drawn from A."""
+    capacity: Sizes
+    """The largest sizes among the pupils that train together."""
+    optimizer: Optimizer = "sgd"
+    loss: Loss = "squared_error"
+    rate_schedule: optax.Schedule | None = None
+    shuffles_each_epoch: bool = True
 
     @property
     def tasks(self) -> tuple[Task, ...]:
         return self.supervised + self.unsupervised
 
-    @property
-    def is_standard(self) -> bool:
-        """Whether it has the paper's optimiser and loss."""
-        return self.optimizer is optax.sgd and self.loss is optax.squared_error
-
-    def width(self, side: str) -> int:
-        return self.n if side == "meanings" else self.signal_n
-
-    def network(self, name: str) -> Network:
-        return Network(self.hidden, self.signal_n if name == "encoder" else self.n, self.in_registers)
+    def trained_networks(self) -> dict[str, Network]:
+        return {name: self.networks[name] for task in self.tasks for name in task.networks}
 
 
-class Pupils(NamedTuple):
-    networks: Agent
-    optimizer_states: dict[str, Any]
+class Pupil(NamedTuple):
+    """A pupil part of the way through its training."""
+
+    weights: Agent
+    optimizer_states: dict[str, optax.OptState]
+    """Each network has its own."""
+    losses: dict[str, Array]
+    """Each task's total in this epoch."""
+    log: Any
+    """The totals of the epochs before."""
+    active: Array | None = None
+    """Among pupils that train together, those that have a step to take now."""
 
 
-class Epoch(NamedTuple):
-    """Reads one epoch's examples, for every lane."""
+class Training:
+    """One pupil's training."""
 
-    pair: Callable[[int, Array], Pairs]
-    """(supervised task's number, iteration) -> the pair."""
-    draws: Callable[[Array], Callable[[Array], Pairs]]
-    """iteration -> (autoencoder step -> the draw from A)."""
+    def __init__(self, learner: Learner, syllabus: Syllabus):
+        self.learner, self.syllabus = learner, syllabus
 
+    def run(self, agent: Agent) -> tuple[Agent, Float[Array, "task epoch"]]:
+        """The trained agent, and each task's total loss in each epoch."""
+        learner, sizes = self.learner, self.syllabus.sizes
 
-def train_lanes(
-    learner: Learner,
-    networks: Agent,
-    schedule: Schedule,
-    read_epoch: Callable[[Array], Epoch],
-    write_losses: Callable[[Any, Array, list[Array]], Any],
-    log: Any,
-) -> tuple[Agent, Any]:
-    """A whole training. Loops run to the longest lane's length, and the shorter lanes sit out."""
-    epochs, iterations, auto_steps = (
-        schedule.epochs.max(),
-        schedule.bottleneck.max(),
-        schedule.auto_steps.max(),
-    )
-    rate = schedule.learning_rate
+        def run_epoch(epoch: Array, pupil: Pupil) -> Pupil:
+            rate = self.syllabus.rate_in(epoch)
+            taught = self.shuffle(epoch * learner.shuffles_each_epoch)
 
-    def run_epoch(epoch: Array, carry: tuple[Pupils, Any]) -> tuple[Pupils, Any]:
-        examples = read_epoch(epoch)
+            def run_iteration(iteration: Array, pupil: Pupil) -> Pupil:
+                for number, task in enumerate(learner.supervised):
+                    pupil = self.learn(task, pupil, taught(number, iteration), rate)
+                if not learner.unsupervised:
+                    return pupil
+                observed = self.observe(epoch, iteration)
 
-        def run_iteration(iteration: Array, carry: tuple[Pupils, dict]) -> tuple[Pupils, dict]:
-            pupils, totals = carry
-            active = (epoch < schedule.epochs) & (iteration < schedule.bottleneck)
-            for number, task in enumerate(learner.supervised):
-                pupils, loss = learn(learner, task, pupils, examples.pair(number, iteration), rate, active)
-                totals = {**totals, task.name: totals[task.name] + loss}
-            if not learner.unsupervised:
-                return pupils, totals
-            draw = examples.draws(iteration)
-            own_steps = jnp.where(active, schedule.auto_steps, 0)
+                def autoencode(step: Array, pupil: Pupil) -> Pupil:
+                    for task in learner.unsupervised:
+                        pupil = self.learn(task, pupil, observed(step), rate)
+                    return pupil
 
-            def run_auto_step(step: Array, carry: tuple[Pupils, dict]) -> tuple[Pupils, dict]:
-                pupils, totals = carry
-                for task in learner.unsupervised:
-                    pupils, loss = learn(learner, task, pupils, draw(step), rate, step < own_steps)
-                    totals = {**totals, task.name: totals[task.name] + loss}
-                return pupils, totals
+                return self.repeat(sizes.auto_steps, autoencode, pupil)
 
-            return lax.fori_loop(jnp.int32(0), auto_steps, run_auto_step, (pupils, totals))
+            pupil = self.repeat(sizes.bottleneck, run_iteration, pupil)
+            log = self.record(pupil.log, epoch, [pupil.losses[task.name] for task in learner.tasks])
+            return pupil._replace(log=log, losses=jax.tree.map(jnp.zeros_like, pupil.losses))
 
-        totals = {task.name: jnp.zeros_like(rate) for task in learner.tasks}
-        pupils, totals = lax.fori_loop(jnp.int32(0), iterations, run_iteration, (carry[0], totals))
-        return pupils, write_losses(carry[1], epoch, [totals[task.name] for task in learner.tasks])
+        pupil = self.repeat(sizes.epochs, run_epoch, self.begin(agent))
+        return pupil.weights, pupil.log
 
-    pupils, log = lax.fori_loop(jnp.int32(0), epochs, run_epoch, (enrol(learner, networks, rate), log))
-    return pupils.networks, log
+    def learn(self, task: Task, pupil: Pupil, pair: Pairs, rate: Array) -> Pupil:
+        """One step of gradient descent on one example. The loss is recorded before the step."""
+        networks = self.learner.networks
+        route = [networks[name] for name in task.through + task.networks]
+        space = route[-1].target
 
+        def present(side: str, own_space: Space) -> Array:
+            x = self.embed(own_space, getattr(pair, side))
+            for name in task.through:
+                x = self.probabilities(networks[name].target, self.logits(name, pupil.weights[name], x))
+            return x
 
-def enrol(learner: Learner, networks: Agent, rate: Array) -> Pupils:
-    """Gives each network an optimiser state of its own."""
-    start = _over_lanes(lambda weights, rate: _optimizer(learner, rate).init(weights))
-    return Pupils(networks, {name: start(weights, rate) for name, weights in networks.items()})
+        source = present(task.source, route[0].source)
+        target = source if task.target == task.source else present(task.target, space)
+        terms, reads_logits = objective(self.learner.loss, space)
 
+        def loss_of(weights: Agent) -> Array:
+            x = source
+            for name in task.networks:
+                logits = self.logits(name, weights[name], x)
+                x = self.probabilities(networks[name].target, logits)
+            return self.mean_loss(terms, space, logits if reads_logits else x, target)
 
-def learn(
-    learner: Learner, task: Task, pupils: Pupils, pair: Pairs, rate: Array, active: Array
-) -> tuple[Pupils, Array]:
-    """One optimiser step on one example in each active lane. Also returns the loss before the step."""
-
-    def bits(side: str) -> Array:
-        width = learner.width(side)
-        padded = padded_width(width) if learner.in_registers else None
-        return computed_once(unpack(getattr(pair, side), width, padded), learner.in_registers)
-
-    source = bits(task.source)
-    target = source if task.target == task.source else bits(task.target)
-
-    def total_loss(networks: Agent) -> tuple[Array, Array]:
-        output: Any = source
+        loss, backward = jax.vjp(loss_of, {name: pupil.weights[name] for name in task.networks})
+        (gradients,) = backward(jnp.ones_like(loss))
         for name in task.networks:
-            output = learner.network(name).apply({"params": networks[name]}, output)
-        terms = _over_lanes(learner.loss)(output, target).reshape(-1, len(rate))
-        # Padded units have no loss, and do not count toward the mean.
-        share = 1 / (learner.width(task.target) if learner.in_registers else len(terms))
-        return terms.sum() * share, (terms.sum(0) if learner.in_registers else sum_rows(terms)) * share
+            pupil = self.update(pupil, name, gradients[name], rate)
+        loss = loss if pupil.active is None else jnp.where(pupil.active, loss, 0)
+        return pupil._replace(losses={**pupil.losses, task.name: pupil.losses[task.name] + loss})
 
-    gradients, loss = jax.grad(total_loss, has_aux=True)(
-        {name: pupils.networks[name] for name in task.networks}
-    )
-    networks, states = dict(pupils.networks), dict(pupils.optimizer_states)
-    for name in task.networks:
-        networks[name], states[name] = _update(
-            learner, networks[name], states[name], gradients[name], rate, active
-        )
-    return Pupils(networks, states), jnp.where(active, loss, 0)
-
-
-def _update(
-    learner: Learner, weights: Weights, state: Any, gradient: Weights, rate: Array, active: Array
-) -> tuple[Weights, Any]:
-    def step(weights: Weights, state: Any, gradient: Weights, rate: Array) -> tuple[Any, Any]:
-        updates, state = _optimizer(learner, rate).update(gradient, state, weights)
+    def descend(
+        self, weights: Weights, state: optax.OptState, gradient: Weights, rate: Array
+    ) -> tuple[Weights, optax.OptState]:
+        """The optimiser's step for one network."""
+        updates, state = self.optimizer(rate).update(gradient, state, weights)
         return optax.apply_updates(weights, updates), state
 
-    with jax.numpy_rank_promotion("allow"):
-        if learner.optimizer is optax.sgd:
-            # Plain SGD is elementwise and stateless, so a lane sits out at rate 0.
-            return step(
-                weights, state, gradient, computed_once(jnp.where(active, rate, 0), learner.in_registers)
-            )
-        # Another optimiser may take norms or count steps, so it must see one lineage at a time.
-        stepped = _over_lanes(step)(weights, state, gradient, rate)
-        return jax.tree.map(lambda new, old: jnp.where(active, new, old), stepped, (weights, state))
+    def optimizer(self, rate: Array) -> optax.GradientTransformation:
+        return at_rate(self.learner.optimizer, self.learner.rate_schedule or rate)
+
+    def begin(self, agent: Agent) -> Pupil:
+        rate = self.syllabus.learning_rate
+        first_state = self.each_pupil(lambda weights, rate: self.optimizer(rate).init(weights))
+        states = {name: first_state(weights, rate) for name, weights in agent.items()}
+        losses = {task.name: jnp.zeros_like(rate) for task in self.learner.tasks}
+        return Pupil(agent, states, losses, self.blank_log())
+
+    # The small operations, as they are for one pupil alone.
+
+    def each_pupil(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return function
+
+    def repeat(self, count: Array, body: Callable[[Array, Pupil], Pupil], pupil: Pupil) -> Pupil:
+        return lax.fori_loop(jnp.int32(0), count, body, pupil)
+
+    def shuffle(self, epoch: Array) -> Callable[[int, Array], Pairs]:
+        """An epoch's order, as a function from a supervised task's number and an iteration to a pair."""
+        copies, longest = len(self.learner.supervised), self.syllabus.sizes.bottleneck.max()
+        order = self.each_pupil(lambda own: epoch_order(own, epoch, copies, longest))(self.syllabus)
+        return lambda task, iteration: jax.tree.map(lambda codes: row(codes[task], iteration), order)
+
+    def observe(self, epoch: Array, iteration: Array) -> Callable[[Array], Pairs]:
+        """An iteration's draws from A, as a function from the autoencoder's step to an example."""
+        count = self.learner.capacity.auto_steps
+        drawn = self.each_pupil(lambda own: autoencoder_draws(own, epoch, iteration, count))(self.syllabus)
+        return lambda step: jax.tree.map(lambda codes: row(codes, step), drawn)
+
+    def embed(self, space: Space, codes: Array) -> Array:
+        return space.embed(codes)
+
+    def logits(self, name: str, weights: Weights, x: Array) -> Array:
+        return self.each_pupil(self.learner.networks[name].logits)(weights, x)
+
+    def probabilities(self, space: Space, logits: Array) -> Array:
+        return space.probabilities(logits)
+
+    def mean_loss(self, terms: LossFunction, space: Space, outputs: Array, targets: Array) -> Array:
+        return jnp.mean(terms(space.arranged(outputs), space.arranged(targets)))
+
+    def update(self, pupil: Pupil, name: str, gradient: Weights, rate: Array) -> Pupil:
+        weights, state = self.descend(pupil.weights[name], pupil.optimizer_states[name], gradient, rate)
+        return with_network(pupil, name, weights, state)
+
+    def blank_log(self) -> Any:
+        shape = (len(self.learner.tasks), self.learner.capacity.epochs, *self.syllabus.learning_rate.shape)
+        return jnp.zeros(shape, jnp.float32)
+
+    def record(self, log: Any, epoch: Array, losses: list[Array]) -> Any:
+        return log.at[:, epoch].set(jnp.stack(losses))
 
 
-def _optimizer(learner: Learner, rate: Array) -> optax.GradientTransformation:
-    return learner.optimizer(rate) if callable(learner.optimizer) else learner.optimizer
-
-
-def _over_lanes(function: Callable[..., Any]) -> Callable[..., Any]:
-    return jax.vmap(function, in_axes=-1, out_axes=-1)
+def with_network(pupil: Pupil, name: str, weights: Weights, state: optax.OptState) -> Pupil:
+    return pupil._replace(
+        weights={**pupil.weights, name: weights}, optimizer_states={**pupil.optimizer_states, name: state}
+    )

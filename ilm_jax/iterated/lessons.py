@@ -4,34 +4,31 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, UInt32
+from jaxtyping import Array, ArrayLike, UInt32
 
 from ilm_jax import draws
+from ilm_jax.folds import take
 
 _ORDER, _AUTOENCODER = range(2)
 
 
 class Pairs(NamedTuple):
-    meanings: Any
+    """Meanings, each with its signal. Where no task reads the signals, they are None."""
+
+    meanings: Array
     signals: Any
 
 
-class Capacity(NamedTuple):
-    """Static bounds on the traced sizes, to which arrays are padded."""
-
-    bottleneck: int
-    epochs: int
-    auto_size: int = 1
-    auto_steps: int = 1
-
-
-class Schedule(NamedTuple):
-    """The traced numbers that govern a pupil's training."""
+class Sizes(NamedTuple):
+    """How much there is to learn."""
 
     bottleneck: Any
+    """|B|, the number of pairs that the tutor teaches."""
     epochs: Any
-    auto_steps: Any
-    learning_rate: Any
+    auto_size: Any = 1
+    """|A|, the number of examples that the autoencoder draws from."""
+    auto_steps: Any = 1
+    """r, the number of autoencoder steps for each pair."""
 
 
 class Syllabus(NamedTuple):
@@ -39,31 +36,33 @@ class Syllabus(NamedTuple):
 
     key_words: UInt32[Array, "2"]
     taught: Pairs
-    """The bottleneck set B."""
+    """The bottleneck set B. Only the first `sizes.bottleneck` pairs count; the rest are padding."""
     observed: Pairs
-    """The autoencoder's set A. Its signals are None unless they are trained on."""
-    auto_size: Any
-    schedule: Schedule
+    """The autoencoder's set A, likewise padded."""
+    sizes: Sizes
+    learning_rate: Array
+    rate_decay: Array | float | None = None
+
+    def rate_in(self, epoch: ArrayLike) -> Array:
+        return self.learning_rate if self.rate_decay is None else self.learning_rate * self.rate_decay**epoch
 
 
-def epoch_order(syllabus: Syllabus, epoch: Array, copies: int, longest: Array | int) -> Pairs:
-    """Independent shuffles of B, one for each supervised network: [copy, place]."""
+def epoch_order(syllabus: Syllabus, epoch: ArrayLike, copies: int, longest: ArrayLike) -> Pairs:
+    """Independent shuffles of B, one for each supervised task: [copy, place].
+
+    The work stops at `longest`, which is at least the bottleneck.
+    """
 
     def one_copy(copy: Array) -> Pairs:
         key = draws.substream(draws.as_philox(syllabus.key_words), _ORDER + 2 * (epoch * copies + copy))
-        order = draws.shuffled(key, syllabus.schedule.bottleneck, len(syllabus.taught.meanings), longest)
-        return _take(syllabus.taught, order)
+        order = draws.shuffled(key, syllabus.sizes.bottleneck, len(syllabus.taught.meanings), longest)
+        return jax.tree.map(lambda codes: take(codes, order), syllabus.taught)
 
     return jax.vmap(one_copy)(jnp.arange(copies))
 
 
-def autoencoder_draws(syllabus: Syllabus, epoch: Array, iteration: Array, count: int) -> Pairs:
+def autoencoder_draws(syllabus: Syllabus, epoch: ArrayLike, iteration: ArrayLike, count: int) -> Pairs:
     """One iteration's draws from A, with replacement."""
     key = draws.substream(draws.as_philox(syllabus.key_words), _AUTOENCODER + 2 * epoch, iteration)
-    return _take(syllabus.observed, draws.up_to(key, syllabus.auto_size - 1, count))
-
-
-def _take(pairs: Pairs, places: Array) -> Pairs:
-    return jax.tree.map(
-        lambda codes: codes.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False), pairs
-    )
+    places = draws.up_to(key, syllabus.sizes.auto_size - 1, count)
+    return jax.tree.map(lambda codes: take(codes, places), syllabus.observed)

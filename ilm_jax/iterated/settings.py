@@ -1,47 +1,59 @@
-"""The settings that all iterated learning models share: their defaults, limits and padding."""
+"""The settings of a chain, and the spaces, networks and tasks that follow from them."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self, cast
 
+import flax.linen as nn
 import jax
-import numpy as np
+import jax.numpy as jnp
 import optax
+from jaxtyping import ArrayLike
 
-from ilm_jax.errors import SettingError
-from ilm_jax.iterated.communities import CONTACTS, checked_matrix
-from ilm_jax.iterated.lessons import Capacity
-from ilm_jax.iterated.networks import padded_width
-from ilm_jax.languages.table import Language
-from ilm_jax.model import Model, target_of, with_target
-from ilm_jax.settings import impossible, one_of, real, setting, whole
+from ilm_jax.iterated import checks, part_checks
+from ilm_jax.iterated.communities import Contacts
+from ilm_jax.iterated.fast.layout import Layout, lay_out
+from ilm_jax.iterated.learning import Learner, Task
+from ilm_jax.iterated.lessons import Sizes
+from ilm_jax.iterated.networks import ACTIVATIONS, MLP, Activation, Network
+from ilm_jax.iterated.objectives import LOSSES, OPTIMIZERS, Loss, Optimizer
+from ilm_jax.iterated.origins import GivenLanguage
+from ilm_jax.iterated.spaces import Space, strings
+from ilm_jax.model import Model, prepared, target_of, with_target
+from ilm_jax.settings import setting
 
-MOST_EXAMPLES = 2**20
-DEFAULT_SAMPLE = 1024
+_SAME = 0
+"""How `auto_size="same"` is traced."""
 
 
 class ChainSettings(Model):
+    """A setting that defaults to None follows from the others, and `resolve` fills it in."""
+
+    supervised: ClassVar[tuple[Task, ...]] = ()
+    """The tasks that take one step for each pair that the tutor teaches."""
     bottleneck_line: ClassVar[tuple[float, float]] = (10.5, -11.6)
     """The slope and intercept of the paper's best bottleneck against n."""
     default_learning_rate: ClassVar[float] = 5.0
-    largest_n: ClassVar[int] = 32
-    largest_exact_n: ClassVar[int] = 24
-    largest_exact_by_default: ClassVar[int] = 24
+    shuffles_each_epoch: ClassVar[bool] = True
 
     n: int = setting(8, "Facts in a meaning.", static=True)
-    bottleneck: Any = setting(None, "Pairs that a tutor teaches. Default: the paper's fitted line for n.")
-    hidden: Any = setting(None, "Hidden units in each network. Default: n.", static=True)
-    epochs: Any = setting(20, "Passes over the bottleneck.")
-    learning_rate: Any = setting(None, "Default: 1 for obverter, otherwise 5.")
-    signal_n: Any = setting(None, "Words in a signal, at least n. Default: n.", static=True)
-    initial: Any = setting("naive", "The first language: naive, contact, or a CSV file.", static=True)
-    mix: Any = setting(None, "Under contact, the share of signals that come from language a. Default: 0.5.")
+    bottleneck: int = setting(None, "Pairs that a tutor teaches. Default: the paper's fitted line for n.")
+    hidden: int = setting(None, "Units in each hidden layer. Default: as many as a meaning has.", static=True)
+    epochs: int = setting(20, "Passes over the bottleneck.")
+    learning_rate: float | optax.Schedule | None = setting(
+        None, "Default: 1 for obverter, otherwise 5; for the other optimisers, 0.01."
+    )
+    signal_n: int = setting(None, "Words in a signal. Default: n.", static=True)
+    initial: str | GivenLanguage = setting(
+        "naive", "The first language: naive, random, contact, or a CSV file.", static=True
+    )
+    mix: float | None = setting(None, "Under contact, the share of signals from language a. Default: 0.5.")
     agents: int = setting(1, "Pupils in each generation.", static=True)
-    contacts: Any = setting(
+    contacts: Contacts = setting(
         None, "Whom pupils hear: everyone (the default), ring or communities.", static=True
     )
-    communities: Any = setting(None, "Communities that the agents are split into.", static=True)
-    cross_talk: Any = setting(None, "The share of examples that come from other communities. Default: 0.1.")
-    measure_sample: Any = setting(
+    communities: int = setting(None, "Communities that the agents are split into.", static=True)
+    cross_talk: float | None = setting(None, "The share of examples from other communities. Default: 0.1.")
+    measure_sample: int = setting(
         None,
         "Estimate measures from this many meanings; 0 is exact. Default: exact where feasible.",
         static=True,
@@ -49,143 +61,159 @@ class ChainSettings(Model):
     field_measures: bool = setting(
         False, "Also record topographic similarity, positional disentanglement and Eq. 11.", static=True
     )
-    optimizer: Any = setting(optax.sgd, static=True)
-    """An optax optimiser, or a function from the learning rate to one."""
-    loss: Callable[..., Any] = setting(optax.squared_error, static=True)
-    """A function of one example's outputs and targets. If it gives one term a unit, their mean is used."""
+    optimizer: Optimizer = setting("sgd", f"One of {', '.join(OPTIMIZERS)}.", static=True)
+    """A name, an optax optimiser, or a function from the learning rate to one."""
+    loss: Loss = setting("squared_error", f"One of {', '.join(LOSSES)}.", static=True)
+    """A name, or a function of one example's outputs and targets."""
+    depth: int = setting(1, "Hidden layers in each network.", static=True)
+    activation: str | Activation = setting(
+        "sigmoid", f"Of the hidden layers: one of {', '.join(ACTIVATIONS)}.", static=True
+    )
+    rate_decay: float | None = setting(None, "What the learning rate is multiplied by after each epoch.")
+    rate_schedule: optax.Schedule | None = setting(None, static=True)
+    """Where `resolve` keeps a `learning_rate` that is a function of a network's number of steps."""
+    encoder: nn.Module | None = setting(None, static=True)
+    """Any flax module from one meaning's units to a signal's logits, in place of the library's MLP."""
+    decoder: nn.Module | None = setting(None, static=True)
+    """Likewise, from one signal's units to a meaning's logits."""
+    values: int = setting(2, "Values that a fact can take.", static=True)
+    alphabet: int = setting(None, "Symbols that a word can be. Default: as many as values.", static=True)
 
     @property
-    def capacity(self) -> Any:
-        return target_of(self).padding
+    def meaning_space(self) -> Space:
+        return strings(self.n, self.values)
 
     @property
-    def on_cpu(self) -> bool:
-        return target_of(self).on_cpu
+    def signal_space(self) -> Space:
+        return strings(self.signal_n or self.n, self.alphabet or self.values)
+
+    def networks(self) -> dict[str, Network]:
+        """The networks that tasks can name. An agent has those that its tasks train."""
+        meanings, signals = self.meaning_space, self.signal_space
+        return {
+            "encoder": Network(self.encoder or self.mlp(signals.width), meanings, signals),
+            "decoder": Network(self.decoder or self.mlp(meanings.width), signals, meanings),
+        }
+
+    def mlp(self, outputs: int, hidden: int | None = None) -> MLP:
+        activation = ACTIVATIONS[self.activation] if isinstance(self.activation, str) else self.activation
+        return MLP(hidden or self.hidden or self.meaning_space.width, outputs, self.depth, activation)
+
+    def unsupervised(self) -> tuple[Task, ...]:
+        """The tasks that take r steps, on examples from A, after each pair."""
+        return ()
+
+    def unsupervised_tasks(self) -> tuple[Task, ...]:
+        # A subclass may list them as it lists `supervised`, or compute them from its settings.
+        return tuple(self.unsupervised() if callable(self.unsupervised) else self.unsupervised)
+
+    def trained_networks(self) -> set[str]:
+        return {name for task in (*self.supervised, *self.unsupervised_tasks()) for name in task.networks}
+
+    def can_understand(self) -> bool:
+        return "decoder" in self.trained_networks()
+
+    def obverts(self) -> bool:
+        return self.trained_networks() == {"decoder"}
+
+    def learner(self) -> Learner:
+        model = prepared(self)
+        return model._learner(model.capacity)
+
+    def _learner(self, capacity: Sizes) -> Learner:
+        return Learner(
+            self.networks(),
+            tuple(self.supervised),
+            self.unsupervised_tasks(),
+            capacity,
+            self.optimizer,
+            self.loss,
+            self.rate_schedule,
+            self.shuffles_each_epoch,
+        )
+
+    def sizes(self) -> Sizes:
+        """|B|, the epochs, |A| and r. A chain without settings for the last two has the paper's."""
+        if not self.unsupervised_tasks():
+            return Sizes(self.bottleneck, self.epochs)
+        auto_size = getattr(self, "auto_size", None)
+        if auto_size is None:
+            auto_size = _lesser(3 * self.bottleneck, min(self.meaning_space.size, checks.MOST_EXAMPLES))
+        return Sizes(self.bottleneck, self.epochs, auto_size, getattr(self, "auto_steps", 20))
+
+    def observes_what_is_taught(self) -> ArrayLike:
+        return False
+
+    @property
+    def layout(self) -> Layout:
+        return cast(Layout, target_of(prepared(self)).padding)
+
+    @property
+    def capacity(self) -> Sizes:
+        """The lengths to which arrays are padded. They are plain integers, and at least the `sizes`."""
+        return self.layout.capacity
 
     def resolve(self) -> Self:
-        n = whole("n", self.n, 2, self.largest_n, f" for {self.name}")
-        given_width = max(n, self.initial.signal_n) if isinstance(self.initial, Language) else n
-        signal_n = whole(
-            "signal_n", given_width if self.signal_n is None else self.signal_n, n, self.largest_n
-        )
-        slope, intercept = self.bottleneck_line
-        fitted = int(np.clip(round(slope * n + intercept), 1, 2**n))
-        if not isinstance(self.field_measures, bool | np.bool_):
-            raise impossible("field_measures", self.field_measures, "true or false")
-        if not callable(self.loss):
-            raise impossible(
-                "loss", self.loss, "a function of outputs and targets, such as optax.squared_error"
-            )
-        return self.replace(
-            n=n,
-            signal_n=signal_n,
-            hidden=whole("hidden", n if self.hidden is None else self.hidden, 1, 1024),
-            bottleneck=examples("bottleneck", fitted if self.bottleneck is None else self.bottleneck, n),
-            epochs=whole("epochs", self.epochs, 1, 100_000),
-            learning_rate=self._learning_rate(),
-            measure_sample=self._measure_sample(n, signal_n),
-            **self._origin(n, signal_n),
-            **self._community(),
-        )
-
-    def _learning_rate(self) -> Any:
-        if isinstance(self.optimizer, optax.GradientTransformation):
-            if self.learning_rate is not None:
-                raise SettingError(
-                    "This `optimizer` has its rate built in, so `learning_rate` would do nothing: "
-                    "pass a function of the rate, such as optax.adam."
-                )
-            return None
-        if not callable(self.optimizer):
-            raise impossible("optimizer", self.optimizer, "an optax optimiser, such as optax.adam")
-        return real(
-            "learning_rate",
-            self.default_learning_rate if self.learning_rate is None else self.learning_rate,
-            0,
-        )
-
-    def table_bits(self, n: int, signal_n: int) -> int:
-        """The size that governs the cost of a whole language."""
-        return n
-
-    def _measure_sample(self, n: int, signal_n: int) -> int:
-        bits = self.table_bits(n, signal_n)
-        if self.measure_sample is None:
-            return 0 if bits <= self.largest_exact_by_default else min(DEFAULT_SAMPLE, 2**n)
-        sample = whole("measure_sample", self.measure_sample, 0, min(2**n, MOST_EXAMPLES))
-        if sample == 1:
-            raise impossible("measure_sample", 1, "0 for exact measures, or at least 2 meanings")
-        if sample == 0 and bits > self.largest_exact_n:
-            raise SettingError(
-                f"Exact measures of {self.name} stop at `n={self.largest_exact_n}`: "
-                f"use `measure_sample={DEFAULT_SAMPLE}`."
-            )
-        return sample
-
-    def _origin(self, n: int, signal_n: int) -> dict[str, Any]:
-        if isinstance(self.initial, Language):
-            if not self.initial.is_binary:
-                raise SettingError("The language in `initial` needs two values to a fact, and two symbols.")
-            if self.initial.signal_n < self.initial.n:
-                raise SettingError(
-                    "The language in `initial` needs signals at least as long as its meanings."
-                )
-            if (self.initial.n, self.initial.signal_n) != (n, signal_n):
-                raise SettingError(
-                    f"The language in `initial` needs `n={self.initial.n}` and "
-                    f"`signal_n={self.initial.signal_n}`."
-                )
-        elif not isinstance(self.initial, str) or self.initial not in ("naive", "contact"):
-            raise impossible("initial", self.initial, "naive, contact, or a language from read_language")
-        if self.initial == "contact":
-            return {"mix": real("mix", 0.5 if self.mix is None else self.mix, 0, 1)}
-        if self.mix is not None:
-            raise SettingError("`mix` applies only to language contact: add `initial=contact`.")
-        return {}
-
-    def _community(self) -> dict[str, Any]:
-        agents = whole("agents", self.agents, 1, 1024)
-        contacts, cross_talk = self.contacts, self.cross_talk
-        if contacts is None:
-            contacts = "everyone" if self.communities is None and cross_talk is None else "communities"
-        contacts = (
-            one_of("contacts", contacts, CONTACTS)
-            if isinstance(contacts, str)
-            else checked_matrix(contacts, agents)
-        )
-        if contacts == "communities":
-            cross_talk = real("cross_talk", 0.1 if cross_talk is None else cross_talk, 0, 1)
-        elif cross_talk is not None:
-            raise SettingError("`cross_talk` applies only to `contacts=communities`.")
-        communities = (
-            (2 if contacts == "communities" else 1) if self.communities is None else self.communities
-        )
-        communities = whole("communities", communities, 1, agents, ", or raise `agents`")
-        return {"agents": agents, "contacts": contacts, "communities": communities, "cross_talk": cross_talk}
-
-    def sizes(self) -> Capacity:
-        """The traced sizes of this resolved model."""
-        return Capacity(self.bottleneck, self.epochs)
-
-    def padded(self, capacity: Capacity) -> Self:
-        return with_target(self, padding=capacity)
+        model = super().resolve()
+        for check in checks.IN_ORDER:
+            model = model.replace(**check(model))
+        return model
 
     @classmethod
     def stack(cls, models: Sequence[Self]) -> Self:
-        models = [model.resolve() for model in models]
-        if any(isinstance(size, jax.core.Tracer) for model in models for size in model.sizes()):
-            raise SettingError(
-                "The sizes of a traced model are unknown: close over the model, "
-                "or vmap over the result of stack()."
-            )
-        capacity = Capacity(*np.max([model.sizes() for model in models], axis=0).tolist())
-        # Round sizes let a run with a slightly different bottleneck reuse the compiled program.
-        capacity = capacity._replace(
-            bottleneck=padded_width(capacity.bottleneck), auto_size=padded_width(capacity.auto_size)
+        models = [model.resolve()._traceable() for model in models]
+        sizes = part_checks.known([model.sizes() for model in models])
+        learner = models[0]._learner(sizes[0])
+        part_checks.check_learner(learner, models[0].meaning_space, models[0].signal_space)
+        layout = lay_out(learner, sizes)
+        return super().stack([with_target(model, padding=layout) for model in models])
+
+    def replace(self, **settings: object) -> Self:
+        model = super().replace(**settings)
+        if target_of(model).padding is not None:
+            part_checks.check_capacity(settings, model.capacity)
+        return model
+
+    def _traceable(self) -> Self:
+        """With numbers in place of any words among the traced settings."""
+        return self
+
+
+class AutoencoderSettings(ChainSettings):
+    auto_size: int | str = setting(
+        None, "Meanings in the autoencoder's set A, or 'same' to use the bottleneck's."
+    )
+    auto_ratio: float | None = setting(
+        None, "The size of A as a multiple of the bottleneck, capped at the number of meanings. Default: 3."
+    )
+    auto_steps: int = setting(20, "Autoencoder steps for each supervised pair: the paper's r.")
+    autoencoder: str = setting("meaning", "What it reproduces: meaning, signal, both or none.", static=True)
+    auto_signals: str = setting(
+        "tutor", "Where the signal autoencoder's signals come from: tutor or uniform.", static=True
+    )
+
+    def resolve(self) -> Self:
+        checks.check_autoencoder_words(self)
+        model = super().resolve()
+        return model.replace(**checks.autoencoder_sizes(model))
+
+    def sizes(self) -> Sizes:
+        same = self.observes_what_is_taught()
+        choose: Any = jnp.where if isinstance(same, jax.Array) else _if_else
+        return Sizes(
+            self.bottleneck, self.epochs, choose(same, self.bottleneck, self.auto_size), self.auto_steps
         )
-        return super().stack([model.padded(capacity) for model in models])
+
+    def observes_what_is_taught(self) -> ArrayLike:
+        return isinstance(self.auto_size, str) or self.auto_size == _SAME
+
+    def _traceable(self) -> Self:
+        return self.replace(auto_size=_SAME) if isinstance(self.auto_size, str) else self
 
 
-def examples(name: str, value: Any, n: int) -> Any:
-    """Checks the size of a set of distinct meanings."""
-    return whole(name, value, 1, min(2**n, MOST_EXAMPLES), f" at `n={n}`")
+def _lesser(size: int, most: int) -> ArrayLike:
+    return jnp.minimum(size, most) if isinstance(size, jax.Array) else min(size, most)
+
+
+def _if_else(condition: bool, first: int, second: int) -> int:
+    return first if condition else second

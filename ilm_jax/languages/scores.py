@@ -1,31 +1,35 @@
-"""The measures of any language table: a `Language`, 2^n integer signals, or 2^n rows of bits.
+"""The measures of a whole language: a `Language` or, if it is binary, 2^n signals or rows of bits.
 
 All are raw, without the bias correction.
 """
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from ilm_jax import compiler
-from ilm_jax.errors import LanguageError, SettingError
-from ilm_jax.iterated import agents, field_measures, measures
-from ilm_jax.iterated.learning import Agent
-from ilm_jax.iterated.models import Obverter
+from ilm_jax.errors import LanguageError
+from ilm_jax.iterated import field_measures, measures
+from ilm_jax.iterated.fast.counting import Counts, count_pairs
+from ilm_jax.iterated.fast.tables import every_code
+from ilm_jax.iterated.networks import Agent
+from ilm_jax.iterated.spaces import Symbols, strings
+from ilm_jax.iterated.transmission import Transmission
 from ilm_jax.languages import distances, structure
-from ilm_jax.languages.table import LARGEST_N, Language, as_language
+from ilm_jax.languages.spoken import understood
+from ilm_jax.languages.table import Language, LanguageLike, as_language
 from ilm_jax.languages.utterances import utterances_of
 from ilm_jax.settings import whole
 
 _MANTEL_MEANINGS = 512
 _ORDERS_AT_ONCE = 2**8
 
-_encode = compiler.jit(agents.encode, ("on_cpu",))
-_decode = compiler.jit(agents.decode, ("on_cpu",))
-_expressivity = compiler.jit(measures.expressivity, ("signal_n",))
-_topographic_similarity = compiler.jit(field_measures.topographic_similarity)
+_expressivity = compiler.jit(measures.expressivity, ("signal_space",))
+_topographic_similarity = compiler.jit(
+    field_measures.topographic_similarity, ("meaning_space", "signal_space")
+)
 _orders = compiler.jit(
     lambda key, numbers, size: jax.vmap(lambda i: jax.random.permutation(jax.random.fold_in(key, i), size))(
         numbers
@@ -33,8 +37,8 @@ _orders = compiler.jit(
     ("size",),
 )
 _from_counts = compiler.jit(
-    lambda signals, signal_n, measure: measure(measures.count_table(signals, signal_n)),
-    ("signal_n", "measure"),
+    lambda signals, spaces, measure: measure(count_pairs(every_code(spaces[0]), signals, *spaces)),
+    ("spaces", "measure"),
 )
 
 
@@ -43,39 +47,17 @@ class MantelTest(NamedTuple):
     p_value: float
 
 
-def language_of(agent: Agent) -> Language:
-    """An agent's whole language."""
-    n, signal_n = agents.agent_widths(agent)
-    too_large = n > LARGEST_N if "encoder" in agent else n + signal_n > 2 * Obverter.largest_exact_n
-    if too_large:
-        limit = LARGEST_N if "encoder" in agent else Obverter.largest_exact_n
-        raise SettingError(
-            f"This agent's language is too large to tabulate, past n = {limit}: "
-            "use encode() on some meanings."
-        )
-    return Language(_encode(agent, None, on_cpu=_on_cpu()), signal_n)
-
-
-def encode(agent: Agent, meanings: Any) -> np.ndarray:
-    """An agent's signals for some meanings, all as integers."""
-    n = agents.agent_widths(agent)[0]
-    codes = np.asarray(meanings)
-    if codes.dtype.kind not in "iu" or not codes.size or codes.min() < 0 or int(codes.max()) >= 2**n:
-        raise LanguageError(f"Meanings must be whole numbers from 0 to {2**n - 1}.")
-    return np.asarray(_encode(agent, codes.ravel().astype(np.uint32), on_cpu=_on_cpu())).reshape(codes.shape)
-
-
-def expressivity(language: Any) -> float:
+def expressivity(language: LanguageLike) -> float:
     """Distinct signals over the number of meanings (Eq. 9).
 
     >>> expressivity([0, 0, 1, 3])
     0.75
     """
     language = as_language(language)
-    return float(_expressivity(language.signals, language.signal_n))
+    return float(_expressivity(language.signals, _spaces(language)[1]))
 
 
-def compositionality(language: Any) -> float:
+def compositionality(language: LanguageLike) -> float:
     """Eq. 12-14. A permutation of the facts with any flips scores 1, and a constant language 1 / n.
 
     >>> compositionality([0b01, 0b11, 0b00, 0b10]), compositionality([0, 0, 0, 0])
@@ -84,7 +66,7 @@ def compositionality(language: Any) -> float:
     return _count_measure(language, measures.compositionality)
 
 
-def simple_compositionality(language: Any) -> float:
+def simple_compositionality(language: LanguageLike) -> float:
     """Eq. 11. One word may serve many facts, so a constant language scores 1.
 
     >>> simple_compositionality([0, 0, 0, 0])
@@ -93,16 +75,16 @@ def simple_compositionality(language: Any) -> float:
     return _count_measure(language, measures.simple_compositionality)
 
 
-def positional_disentanglement(language: Any) -> float:
+def positional_disentanglement(language: LanguageLike) -> float:
     """How far each word tells of one fact only. A constant language scores 0.
 
     >>> positional_disentanglement([0b00, 0b01, 0b11, 0b10])  # (a, b) -> (a, a xor b)
     0.5
     """
-    return _count_measure(language, _disentanglement)
+    return _count_measure(language, field_measures.positional_disentanglement)
 
 
-def topographic_similarity(language: Any, seed: int = 0) -> float:
+def topographic_similarity(language: LanguageLike, seed: int = 0) -> float:
     """Spearman's correlation of Hamming distances, over pairs of meanings. A constant language scores 0.
 
     Above n = 12, the pairs are a seeded sample.
@@ -110,11 +92,12 @@ def topographic_similarity(language: Any, seed: int = 0) -> float:
     >>> round(topographic_similarity([0, 1, 2, 3]), 6)
     1.0
     """
-    signals = as_language(language).signals
-    return float(_topographic_similarity(_key(seed), np.arange(len(signals), dtype=np.uint32), signals))
+    language = as_language(language)
+    meanings = np.arange(len(language.signals), dtype=np.uint32)
+    return float(_topographic_similarity(_key(seed), meanings, language.signals, *_spaces(language)))
 
 
-def mantel_test(language: Any, permutations: int = 999, seed: int = 0) -> MantelTest:
+def mantel_test(language: LanguageLike, permutations: int = 999, seed: int = 0) -> MantelTest:
     """Topographic similarity, with its one-sided p-value against signals dealt at random.
 
     Above n = 9, the p-value comes from a seeded sample of 512 meanings.
@@ -135,7 +118,7 @@ def mantel_test(language: Any, permutations: int = 999, seed: int = 0) -> Mantel
     return MantelTest(topographic_similarity(language, seed), test.mantel_p)
 
 
-def stability(first: Any, second: Any) -> float:
+def stability(first: LanguageLike, second: LanguageLike) -> float:
     """The share of meanings to which two languages give the same signal.
 
     >>> stability([0, 1, 2, 3], [0, 1, 3, 2])
@@ -144,7 +127,9 @@ def stability(first: Any, second: Any) -> float:
     return _agreement(as_language(first).signals, as_language(second).signals)
 
 
-def intelligibility(language: Any, listener: Any) -> float:
+def intelligibility(
+    language: LanguageLike, listener: Agent | LanguageLike, model: Transmission | None = None
+) -> float:
     """Eq. 8: the share of meanings that a listener recovers from a language's signals.
 
     The listener is an agent with a decoder, or a table of the meaning that it takes from each signal.
@@ -154,31 +139,39 @@ def intelligibility(language: Any, listener: Any) -> float:
     """
     language = as_language(language)
     if isinstance(listener, dict):
-        if "decoder" not in listener or agents.agent_widths(listener) != (language.n, language.signal_n):
-            raise LanguageError("The listener needs a decoder for this language's meanings and signals.")
-        recovered = np.asarray(_decode(listener, language.signals, on_cpu=_on_cpu()))
+        recovered = understood(language, listener, model)
     else:
-        table = as_language(listener).signals
+        table = listener.signals if isinstance(listener, Language) else np.asarray(listener)
+        table = as_language(table).signals if table.ndim != 1 else table
         if len(table) <= language.signals.max():
-            raise LanguageError(
-                f"The listener's table needs a meaning for each of {2**language.signal_n} signals."
-            )
+            signals = language.alphabet**language.signal_n
+            raise LanguageError(f"The listener's table needs a meaning for each of {signals} signals.")
         recovered = table[language.signals]
     return _agreement(recovered, np.arange(len(recovered)))
 
 
-def fact_word_map(language: Any) -> np.ndarray:
-    """P(word = 1 given fact = 1), with a row for each fact and a column for each word."""
+def fact_word_map(language: LanguageLike) -> np.ndarray:
+    """P(word = 1 given fact = 1), with a row for each fact and a column for each word.
+
+    A many-valued language has a row for each value of each fact, and a column for each symbol of each word.
+    """
     language = as_language(language)
-    return np.asarray(_from_counts(language.signals, language.signal_n, _given_fact))
+    counts = symbol_counts(language)
+    given_value = (counts / counts.sum(3, keepdims=True)).astype(np.float32)
+    return (
+        given_value[:, 1, :, 1]
+        if language.is_binary
+        else given_value.reshape(language.n * language.values, -1)
+    )
 
 
-def _disentanglement(counts: measures.Counts) -> jax.Array:
-    return field_measures.positional_disentanglement(field_measures.joint_counts(counts))
+def symbol_counts(language: Language) -> np.ndarray:
+    """How many meanings have each value of each fact with each symbol of each word."""
+    return np.asarray(_from_counts(language.signals, _spaces(language), jax.numpy.asarray))
 
 
-def _given_fact(counts: measures.Counts) -> jax.Array:
-    return counts.both / counts.facts
+def _spaces(language: Language) -> tuple[Symbols, Symbols]:
+    return strings(language.n, language.values), strings(language.signal_n, language.alphabet)
 
 
 def _agreement(first: np.ndarray, second: np.ndarray) -> float:
@@ -187,14 +180,10 @@ def _agreement(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.mean(first == second))
 
 
-def _count_measure(language: Any, measure: Any) -> float:
+def _count_measure(language: LanguageLike, measure: Callable[[Counts], jax.Array]) -> float:
     language = as_language(language)
-    return float(_from_counts(language.signals, language.signal_n, measure))
+    return float(_from_counts(language.signals, _spaces(language), measure))
 
 
 def _key(seed: int) -> jax.Array:
     return jax.random.key(np.uint32(whole("seed", seed, 0, structure.LARGEST_SEED)))
-
-
-def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"

@@ -5,34 +5,30 @@ from typing import Any
 import jax
 import xarray as xr
 
-from ilm_jax.category.game import CategoryGame, Population
+from ilm_jax.category.game import OWN_START, CategoryGame, Population
 from ilm_jax.errors import SettingError
-from ilm_jax.iterated.learning import Agent
+from ilm_jax.iterated.networks import Agent
+from ilm_jax.iterated.speakers import EXPORTED, Speaker, exported_speaker, speaker_of
 from ilm_jax.keys import streams
-from ilm_jax.languages.scores import language_of
+from ilm_jax.languages.spoken import StoredAgent, language_of, library_model
 from ilm_jax.languages.table import Language
-from ilm_jax.results.selection import last_state, one_lineage, setting_of
+from ilm_jax.results.selection import attachment, last_state, one_lineage, setting_of
 from ilm_jax.settings import whole
+
+_SPEECH_SETTINGS = ("n", "signal_n", "hidden", "depth", "activation", "values", "alphabet")
 
 
 def last_agent(result: xr.Dataset, agent: int = 0, **where: Any) -> Agent:
-    """The networks of an agent of the last generation that a chain reached."""
-    return _member(last_state(result, **where), "agents", agent)
+    """An agent of the last generation that a chain reached: each of its networks' `params`, by name."""
+    return _member(one_lineage(result, where), "agents", agent)
 
 
 def last_tutor(result: xr.Dataset, agent: int = 0, **where: Any) -> Agent:
-    """The networks of an agent of the generation before."""
-    state = last_state(result, **where)
-    if state.get("generation") == 1 and setting_of(one_lineage(result, where), "initial") != "naive":
+    """Likewise, an agent of the generation before."""
+    lineage = one_lineage(result, where)
+    if last_state(lineage).get("generation") == 1 and setting_of(lineage, "initial") != "naive":
         raise SettingError("This tutor is the initial language, which has no networks.")
-    return _member(state, "tutors", agent)
-
-
-def _member(state: dict[str, Any], generation: str, agent: int) -> Agent:
-    if generation not in state:
-        raise SettingError("These results are not of an iterated learning model, so they hold no languages.")
-    agent = whole("agent", agent, 0, len(jax.tree.leaves(state[generation])[0]) - 1)
-    return jax.tree.map(lambda weights: weights[agent], state[generation])
+    return _member(lineage, "tutors", agent)
 
 
 def last_language(result: xr.Dataset, agent: int = 0, **where: Any) -> Language:
@@ -42,12 +38,44 @@ def last_language(result: xr.Dataset, agent: int = 0, **where: Any) -> Language:
     return language_of(last_agent(result, agent, **where))
 
 
-def populations(result: xr.Dataset, **where: Any) -> tuple[Population, Population]:
-    """A game's population at its first step and at its last."""
+def populations(
+    result: xr.Dataset, game: CategoryGame | None = None, **where: Any
+) -> tuple[Population, Population]:
+    """A game's population at its first step and at its last.
+
+    The first is drawn again, which needs the `game` itself if it has newborns of its own.
+    """
     lineage = one_lineage(result, where)
     state = last_state(lineage)
     if set(state) != set(Population._fields):
         raise SettingError("These results are not of the category game, so they hold no population.")
-    game = CategoryGame(**{name: setting_of(lineage, name) for name in ("agents", "labels", "dimensions")})
-    first = game.init(streams(int(result.attrs["seed"]), setting_of(lineage, "replicate")).init())
-    return jax.device_get(first), Population(**state)
+    if game is None and attachment(lineage, OWN_START):
+        raise SettingError("This game draws its own first population: pass it to populations(), as game=.")
+    sizes = {name: setting_of(lineage, name) for name in ("agents", "labels", "dimensions")}
+    key = streams(int(result.attrs["seed"]), setting_of(lineage, "replicate")).init()
+    return jax.device_get((game or CategoryGame()).replace(**sizes).init(key)), Population(**state)
+
+
+def settings_of(lineage: xr.Dataset) -> dict[str, Any]:
+    """The settings of results that are of one point."""
+    single = {str(name): value.item() for name, value in lineage.coords.items() if not value.ndim}
+    renamed = {name.removesuffix("_setting"): value for name, value in (lineage.attrs | single).items()}
+    return lineage.attrs | single | renamed
+
+
+def _member(lineage: xr.Dataset, generation: str, agent: int) -> Agent:
+    state = last_state(lineage)
+    if generation not in state:
+        raise SettingError("These results are not of an iterated learning model, so they hold no languages.")
+    agent = whole("agent", agent, 0, len(jax.tree.leaves(state[generation])[0]) - 1)
+    weights = jax.tree.map(lambda weights: weights[agent], state[generation])
+    return StoredAgent(weights, _speaker(lineage, weights))
+
+
+def _speaker(lineage: xr.Dataset, weights: Agent) -> Speaker:
+    settings = settings_of(lineage)
+    if exported := attachment(lineage, EXPORTED):
+        return exported_speaker(exported, settings)
+    return speaker_of(
+        library_model(weights, **{name: settings[name] for name in _SPEECH_SETTINGS if name in settings})
+    )

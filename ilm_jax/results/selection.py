@@ -90,3 +90,10 @@ def last_state(result: xr.Dataset, **where: Any) -> dict[str, Any]:
 
 def _listing(values: np.ndarray) -> str:
     return ", ".join(map(str, values if len(values) <= 12 else [*values[:6], "...", values[-1]]))
+
+
+def attachment(lineage: xr.Dataset, name: str) -> str | None:
+    """A text that the model of a selected lineage attached to the results, through its hints."""
+    if "attachments" not in lineage.attrs:
+        return None
+    return json.loads(lineage.attrs["attachments"])[setting_of(lineage, "state_layout")].get(name)

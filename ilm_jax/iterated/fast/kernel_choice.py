@@ -11,13 +11,14 @@ import numpy as np
 
 from ilm_jax import draws
 from ilm_jax.errors import SettingError, tell
-from ilm_jax.iterated.agents import naive_agent
-from ilm_jax.iterated.fast.batches import BatchTrainer, train, train_together
+from ilm_jax.iterated.fast.batches import BatchTrainer, train_in_batch, train_together
+from ilm_jax.iterated.fast.recognise import as_stack
 from ilm_jax.iterated.learning import Learner
-from ilm_jax.iterated.lessons import Capacity, Pairs, Schedule, Syllabus
+from ilm_jax.iterated.lessons import Pairs, Sizes, Syllabus
+from ilm_jax.iterated.spaces import Bits
 
 WIDEST = 32
-_TRIAL = Capacity(bottleneck=4, epochs=2, auto_size=4, auto_steps=2)
+_TRIAL = Sizes(bottleneck=4, epochs=2, auto_size=4, auto_steps=2)
 _TRIAL_PUPILS = 5
 _TOLERANCE = 1e-4
 
@@ -36,9 +37,15 @@ def choose_kernel(learner: Learner, device: Any, requested: str) -> str:
 
 
 def _unsuitable(learner: Learner, platform: str) -> str | None:
-    if not learner.is_standard:
-        return "it has only the default optimiser and loss"
-    if max(learner.signal_n, learner.hidden) > WIDEST:
+    networks = learner.trained_networks().values()
+    stacks = list(map(as_stack, networks))
+    if learner.optimizer != "sgd" or learner.rate_schedule or not isinstance(learner.loss, str):
+        return "it has only the default optimiser and the named losses"
+    if not all(stacks):
+        return "it holds only stacks of dense layers"
+    if not all(type(space) is Bits for network in networks for space in (network.source, network.target)):
+        return "it reads only bits"
+    if max(max(stack.widths) for stack in stacks if stack) > WIDEST:
         return f"it holds layers of at most {WIDEST} units"
     if platform == "tpu":
         return "it is written for GPUs"
@@ -73,12 +80,16 @@ def _trial(learner: Learner, trainer: BatchTrainer) -> np.ndarray:
 
     def one_pupil(number: jax.Array) -> Any:
         key = draws.substream(jax.random.key(0), number)
-        codes = draws.up_to(key, np.uint32(2**learner.n - 1), _TRIAL.bottleneck)
+        networks = learner.trained_networks()
+        fewest = min(
+            space.size for network in networks.values() for space in (network.source, network.target)
+        )
+        codes = draws.up_to(key, np.uint32(fewest - 1), _TRIAL.bottleneck)
         pairs = Pairs(codes, codes[::-1])
-        sizes = (_TRIAL.bottleneck - number % 2, _TRIAL.epochs, _TRIAL.auto_steps)
-        schedule = Schedule._make([*map(jnp.int32, sizes), jnp.float32(1)])
-        syllabus = Syllabus(jax.random.key_data(key), pairs, pairs, jnp.int32(_TRIAL.auto_size), schedule)
-        return train(learner, trainer, naive_agent(key, learner), syllabus)
+        sizes = jax.tree.map(jnp.int32, _TRIAL._replace(bottleneck=_TRIAL.bottleneck - number % 2))
+        syllabus = Syllabus(draws.key_words(key), pairs, pairs, sizes, jnp.float32(1))
+        agent = {name: network.naive_weights(key) for name, network in networks.items()}
+        return train_in_batch(learner, trainer, agent, syllabus)
 
     results = jax.jit(jax.vmap(one_pupil))(jnp.arange(_TRIAL_PUPILS))
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(results)])

@@ -1,15 +1,13 @@
-"""Obversion: e(m) = argmax over s of P(m | s), without ever holding the table of all P(m | s).
+"""Each meaning's cheapest signal, without ever holding the table of every meaning against every signal.
 
-With z the decoder's logits for s, the cost -log P(m | s) is a floor, sum(log(1 + exp(-|z|))), plus
-|z_i| for each fact i on which m disagrees with the sign of z_i.
-
-Costs are rounded to integers, on a grid finer than float32 can resolve sum(|z|). Integers add in any
-order, so `obvert` and `obvert_all` agree exactly. They also leave room for a signal's row number in
-their lowest bits, so one `minimum` finds the lowest cost and the lowest signal that has it.
+Costs are rounded to integers, on a grid finer than float32 can resolve their sum. Integers add in any
+order, so the search for some meanings and the search for all agree exactly. They also leave room for a
+signal's row number in their lowest bits, so one `minimum` finds the lowest cost and the first signal
+that has it.
 """
 
+import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,80 +15,99 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Int32, UInt32
 
-from ilm_jax.folds import fold, row, sum_rows
-from ilm_jax.iterated.bits import every_code, unpack
-from ilm_jax.iterated.fast.tables import logits
-from ilm_jax.iterated.networks import Weights, computed_once, sizes
+from ilm_jax.folds import computed_once, fold, fold_rows, row, sum_rows, take
+from ilm_jax.iterated.fast.tables import every_code, is_every_code, longest_within
+from ilm_jax.iterated.spaces import Costs, Symbols
+from ilm_jax.model import Target
 
 _ROW_BITS = 5
-_ROW_MASK = np.uint32(2**_ROW_BITS - 1)
+_MOST_ROWS = 2**_ROW_BITS
 _CEILING = 2 ** (31 - _ROW_BITS) - 1
 """No winner costs this much, and two such costs with a row number fit in 32 bits."""
 _WORST = np.uint32(2**32 - 1)
-_FACTS_PER_GROUP = 4
+_COMBINATIONS_PER_GROUP = 16
 _CHUNKS_A_LAUNCH = 32
+_LARGEST_SELECTED_BASE = 4
+
+CostsFrom = Callable[[Array, int], Costs]
+"""(first signal, count) -> the integer costs of those signals."""
 
 
-class _Costs(NamedTuple):
-    """Some signals' decoder outputs, on the integer grid."""
+def cheapest_signals(
+    costs: Callable[[Array], Costs], signal_count: int, space: Symbols, meanings: Array, hardware: Target
+) -> Array:
+    """For each meaning, the lowest signal that minimises `least` plus the `extra` of each of its facts."""
+    scale = _scale(costs(jnp.arange(min(signal_count, _MOST_ROWS), dtype=jnp.uint32)), space)
 
-    floor: Int32[Array, "signal"]
-    logits: Int32[Array, "fact signal"]
+    def on_grid(cost: Array) -> Array:
+        return computed_once(jnp.rint(jnp.minimum(cost * scale, _CEILING)).astype(jnp.int32))
+
+    def costs_from(first: Array, count: int) -> Costs:
+        # Past the end, the last signal is repeated, and its copies lose every tie.
+        signals = jnp.minimum(
+            first.astype(jnp.uint32) + jnp.arange(count, dtype=jnp.uint32), signal_count - 1
+        )
+        return jax.tree.map(on_grid, costs(signals))
+
+    if is_every_code(meanings, space) and space.length > 1:
+        return _for_all(costs_from, signal_count, space, hardware.on_cpu)
+    return _for_some(costs_from, signal_count, space, meanings.ravel(), hardware.on_cpu).reshape(
+        meanings.shape
+    )
 
 
-def obvert(decoder: Weights, meanings: UInt32[Array, "meaning"], on_cpu: bool) -> UInt32[Array, "meaning"]:
-    """The signals for some meanings, in time proportional to their number times that of all signals."""
-    signal_n, _, n = sizes(decoder)
-    scale = _scale(decoder)
-    lanes = 2 ** min(signal_n, 7 if on_cpu else 14)
-    rows = min(2**signal_n // lanes, 2**_ROW_BITS)
+def _for_some(
+    costs_from: CostsFrom, signal_count: int, space: Symbols, meanings: Array, on_cpu: bool
+) -> Array:
+    lanes = min(signal_count, 2**7 if on_cpu else 2**14)
+    rows = min(-(-signal_count // lanes), _MOST_ROWS)
+    group_length = longest_within(_COMBINATIONS_PER_GROUP, space)
 
     def try_row(chunk: Array, number: Array, keys: Array) -> Array:
-        costs = _costs(decoder, scale, (chunk * rows + number) * lanes, lanes)
-        total = costs.floor[None]
+        costs = costs_from((chunk * rows + number) * lanes, lanes)
+        total = costs.least[None]
         # A few facts have few combinations, so a table of those saves most of the additions.
-        for start in range(0, n, _FACTS_PER_GROUP):
-            group = costs.logits[start : start + _FACTS_PER_GROUP]
-            table = computed_once(_penalties(group, every_code(len(group))))
-            combination = (meanings >> (n - start - len(group))) & (len(table) - 1)
-            total += table.at[combination].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        for start in range(0, space.length, group_length):
+            extra = costs.extra[start : start + group_length]
+            group = dataclasses.replace(space, length=len(extra))
+            place_value = np.uint32(space.base ** (space.length - start - group.length))
+            table = computed_once(_extras(extra, group, every_code(group)))
+            total += take(table, meanings // place_value % np.uint32(group.size))
         return jnp.minimum(keys, _key(total) | number.astype(jnp.uint32))
 
     def try_chunk(chunk: Array) -> Array:
         worst = jnp.full((len(meanings), lanes), _WORST)
         return lax.fori_loop(0, rows, lambda number, keys: try_row(chunk, number, keys), worst)
 
-    cost, line = _lowest(try_chunk, 2**signal_n // (rows * lanes), rows, (len(meanings), lanes))
-    signals = line * lanes + jnp.arange(lanes, dtype=jnp.uint32)[None]
-    return _first_lowest(cost, signals, axis=1)[1]
+    cost, line = _lowest(try_chunk, -(-signal_count // (rows * lanes)), rows, (len(meanings), lanes))
+    return _first_lowest(cost, line * lanes + jnp.arange(lanes, dtype=jnp.uint32)[None], axis=1)[1]
 
 
-def obvert_all(decoder: Weights, on_cpu: bool) -> UInt32[Array, "meaning"]:
-    """The whole language. A cost is a high-facts part plus a low-facts part: one addition an entry."""
-    signal_n, _, n = sizes(decoder)
-    scale = _scale(decoder)
-    block_bits = min(n, 16 if on_cpu else 20)
-    low_bits = min(n - 1, 8) if on_cpu else block_bits // 2
-    highs = 2 ** (block_bits - low_bits)
-    rows = 2 ** min(signal_n, _ROW_BITS)
+def _for_all(costs_from: CostsFrom, signal_count: int, space: Symbols, on_cpu: bool) -> Array:
+    """A cost is a part for the first facts plus a part for the last: one addition for each entry."""
+    block_length = longest_within(2**16 if on_cpu else 2**20, space)
+    low_length = min(space.length - 1, longest_within(2**8, space) if on_cpu else max(1, block_length // 2))
+    low_facts = dataclasses.replace(space, length=low_length)
+    high_facts = dataclasses.replace(space, length=space.length - low_length)
+    highs = space.base ** (block_length - low_length)
+    rows = min(signal_count, _MOST_ROWS)
+    chunks = -(-signal_count // rows)
 
-    def obvert_block(high_codes: Array) -> Array:
+    def search_block(high_codes: Array) -> Array:
         def try_chunk(chunk: Array) -> Array:
-            costs = _costs(decoder, scale, chunk * rows, rows)
-            high = costs.floor[None] + _penalties(costs.logits[:-low_bits], high_codes)
+            least, extra = costs_from(chunk * rows, rows)
+            high = least[None] + _extras(extra[:-low_length], high_facts, high_codes)
             high = computed_once(_key(high) | jnp.arange(rows, dtype=jnp.uint32)[None])
-            low = computed_once(
-                _key(_penalties(costs.logits[-low_bits:], every_code(low_bits), signals_first=True))
-            )
+            low = _extras(extra[-low_length:], low_facts, every_code(low_facts), signals_first=True)
+            low = computed_once(_key(low))
             return computed_once(
                 fold(jnp.minimum, lambda i: row(high, i, 1)[:, None] + row(low, i)[None], rows)
             )
 
-        chunks = 2**signal_n // rows
         together = 1 if on_cpu else min(chunks, _CHUNKS_A_LAUNCH)
-        return _lowest(try_chunk, chunks, rows, (highs, 2**low_bits), together)[1]
+        return _lowest(try_chunk, chunks, rows, (highs, low_facts.size), together)[1]
 
-    return lax.map(obvert_block, every_code(n - low_bits).reshape(-1, highs)).ravel()
+    return lax.map(search_block, every_code(high_facts).reshape(-1, highs)).ravel()
 
 
 def _lowest(
@@ -100,7 +117,7 @@ def _lowest(
 
     def best_of_chunk(chunk: Array) -> tuple[Array, Array]:
         keys = try_chunk(chunk)
-        return keys >> _ROW_BITS, (chunk * rows).astype(jnp.uint32) + (keys & _ROW_MASK)
+        return keys >> _ROW_BITS, (chunk * rows).astype(jnp.uint32) + (keys & np.uint32(_MOST_ROWS - 1))
 
     def keep_better(turn: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
         if together == 1:
@@ -111,9 +128,8 @@ def _lowest(
             )
         return jnp.minimum(best[0], cost), jnp.where(cost < best[0], line, best[1])
 
-    return lax.fori_loop(
-        0, chunks // together, keep_better, (jnp.full(shape, _WORST), jnp.zeros(shape, jnp.uint32))
-    )
+    nothing_yet = jnp.full(shape, _WORST), jnp.zeros(shape, jnp.uint32)
+    return lax.fori_loop(0, -(-chunks // together), keep_better, nothing_yet)
 
 
 def _first_lowest(costs: Array, numbers: Array, axis: int) -> tuple[Array, Array]:
@@ -121,35 +137,33 @@ def _first_lowest(costs: Array, numbers: Array, axis: int) -> tuple[Array, Array
     return lowest.squeeze(axis), jnp.where(costs == lowest, numbers, _WORST).min(axis)
 
 
-def _scale(decoder: Weights) -> Array:
-    """Grid steps per unit of cost. No meaning's best cost exceeds any one signal's worst."""
-    z = logits(decoder, every_code(min(sizes(decoder)[0], _ROW_BITS)))
-    return computed_once(0.99 * _CEILING / (sum_rows(abs(z)).min() + len(z) * np.float32(np.log(2))))
+def _scale(some: Costs, space: Symbols) -> Array:
+    """Grid steps for each unit of cost. No meaning's best cost exceeds any one signal's worst."""
+    least = jnp.maximum(some.least, space.length * np.float32(np.log(space.base)))
+    worst = sum_rows(fold_rows(jnp.maximum, some.extra.swapaxes(0, 1))) + least
+    return computed_once(0.99 * _CEILING / worst.min())
 
 
-def _costs(decoder: Weights, scale: Array, first: Array, count: int) -> _Costs:
-    z = logits(decoder, first.astype(jnp.uint32) + jnp.arange(count, dtype=jnp.uint32))
-    factors = computed_once(1 + jnp.exp(-abs(z)))
-    floor = jnp.log(fold(jnp.multiply, lambda i: row(factors, i), len(z)))
-
-    def on_grid(x: Array) -> Array:
-        return computed_once(jnp.rint(jnp.clip(x * scale, -_CEILING, _CEILING)).astype(jnp.int32))
-
-    return _Costs(on_grid(floor), on_grid(z))
-
-
-def _penalties(
-    z: Int32[Array, "fact signal"], codes: UInt32[Array, "code"], signals_first: bool = False
+def _extras(
+    extra: Int32[Array, "fact value signal"],
+    facts: Symbols,
+    codes: UInt32[Array, "code"],
+    signals_first: bool = False,
 ) -> Array:
-    """What each combination of these facts pays for disagreeing with each signal."""
-    bits = computed_once(unpack(codes, len(z)).astype(jnp.int32))
+    """What each combination of these facts adds to each signal's cost: [code, signal], or the reverse."""
+    values = computed_once(facts.symbols(codes))
     code_axis = int(signals_first)
 
-    def penalty(fact: Array | int) -> Array:
-        logit = jnp.expand_dims(row(z, fact), code_axis)
-        return jnp.maximum(logit, 0) - (logit & -jnp.expand_dims(row(bits, fact), 1 - code_axis))
+    def of_fact(fact: Array | int) -> Array:
+        by_value, value = row(extra, fact), row(values, fact)
+        if facts.base > _LARGEST_SELECTED_BASE:
+            return take(by_value, value).T if signals_first else take(by_value, value)
+        value, chosen = jnp.expand_dims(value, 1 - code_axis), jnp.expand_dims(by_value[0], code_axis)
+        for other in range(1, facts.base):
+            chosen = jnp.where(value == other, jnp.expand_dims(by_value[other], code_axis), chosen)
+        return chosen
 
-    return fold(jnp.add, penalty, len(z))
+    return fold(jnp.add, of_fact, len(extra))
 
 
 def _key(cost: Array) -> Array:

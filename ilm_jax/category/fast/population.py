@@ -1,0 +1,99 @@
+"""Drawing for a population, and reading and writing its labels."""
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from ilm_jax import draws
+from ilm_jax.category.labels import Label, distance
+from ilm_jax.folds import computed_once, put, take
+from ilm_jax.hints import Hints
+
+T = TypeVar("T")
+Records = Float[Array, "agent label dimension+1"]
+"""Each label's prototype and then its bound, side by side, so that a step moves them as one."""
+
+_MOST_PACKED = 2**10
+_CARRY_BITS = 24
+
+
+def uniform(key: PRNGKeyArray, *shape: int) -> Array:
+    """Drawn flat, since XLA vectorises only along the last axis."""
+    drawn = jax.random.uniform(draws.substream(key), (math.prod(shape),), jnp.float32)
+    return computed_once(drawn).reshape(shape)
+
+
+def random_order(key: PRNGKeyArray, count: int) -> Int[Array, "{count}"]:
+    bits = jax.random.bits(draws.substream(key), (count,), jnp.uint32)
+    if count > _MOST_PACKED:
+        return jnp.argsort(bits).astype(jnp.int32)
+    # Sorting one array is several times faster than sorting two, and 22 random bits suffice.
+    packed = bits * _MOST_PACKED | jnp.arange(count, dtype=jnp.uint32)
+    return (lax.sort(packed, is_stable=False) % _MOST_PACKED).astype(jnp.int32)
+
+
+def labels_of(records: Records, agents: Int[Array, "dialogue"]) -> Label:
+    """All the labels of some agents: [label, dialogue]."""
+    known = computed_once(take(records, agents).T)
+    return Label(known[:-1], known[-1])
+
+
+def one_label_of(records: Records, agents: Int[Array, "dialogue"], label: Int[Array, "dialogue"]) -> Label:
+    known = computed_once(take(records.reshape(-1, records.shape[2]), agents * records.shape[1] + label).T)
+    return Label(known[:-1], known[-1])
+
+
+def with_labels(
+    records: Records, agents: Int[Array, "dialogue"], label: Int[Array, "dialogue"], new: Label
+) -> Records:
+    """The records, with one label of each of these agents replaced. No agent may be named twice."""
+    rows = computed_once(jnp.concatenate([new.prototype, new.bound[None]])).T
+    flat = put(records.reshape(-1, records.shape[2]), agents * records.shape[1] + label, rows, unique=True)
+    return flat.reshape(records.shape)
+
+
+def distances(
+    prototypes: Float[Array, "dimension label dialogue"], points: Float[Array, "dimension dialogue"]
+) -> Array:
+    return computed_once(distance(prototypes, points[:, None]))
+
+
+def add_to_tally(tally: Int[Array, "2 kind"], kinds: Int[Array, "dialogue"]) -> Int[Array, "2 kind"]:
+    """A tally has two rows, for units of 2^24 and for the rest, so that it cannot overflow."""
+    high, low = tally
+    low += (kinds[None] == jnp.arange(tally.shape[1])[:, None]).sum(1, dtype=jnp.int32)
+    return jnp.stack([high + (low >> _CARRY_BITS), low & (2**_CARRY_BITS - 1)])
+
+
+def tallied(tally: Int[Array, "2 kind"]) -> Float[Array, "kind"]:
+    high, low = tally.astype(jnp.float32)
+    return high * 2**_CARRY_BITS + low
+
+
+def if_any(
+    due: Callable[[T], Array], change: Callable[[PRNGKeyArray, Array, T], T], key: PRNGKeyArray, state: T
+) -> T:
+    """`change(key, due(state), state)`, which is skipped if nothing is due. Afterwards nothing may be."""
+
+    def once(state: T) -> T:
+        # Tying the key to the loop's state stops XLA from drawing before the loop, at every step.
+        return change(*computed_once((key, due(state))), state)
+
+    # Under vmap, a cond would make the change at every step, and then discard it.
+    return lax.while_loop(lambda state: due(state).any(), once, state)
+
+
+def game_hints(agents: int, labels: int, dimensions: int, is_batch_invariant: bool) -> Hints:
+    records = agents * labels
+    return Hints(
+        cost=records,
+        cpu_batch=max(1, 4000 // records),
+        batch_invariant=is_batch_invariant,
+        step_bytes=records * (16 * dimensions + 96),
+        measure_bytes=records * 16 * (dimensions + 1),
+    )

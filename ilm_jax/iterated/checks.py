@@ -1,0 +1,249 @@
+"""Filling in a chain's defaults, and refusing what is impossible, with the remedy.
+
+Each check in `IN_ORDER` takes the model so far, and returns the settings that it has settled.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+import optax
+
+from ilm_jax.errors import SettingError
+from ilm_jax.iterated.communities import CONTACTS
+from ilm_jax.iterated.networks import ACTIVATIONS
+from ilm_jax.iterated.objectives import LOSSES, OPTIMIZERS
+from ilm_jax.iterated.origins import ORIGINS, GivenLanguage
+from ilm_jax.model import model_name
+from ilm_jax.settings import impossible, one_of, real, whole
+
+Chain = Any
+"""A `ChainSettings` that is only partly resolved, so that its fields may hold anything."""
+Settled = dict[str, object]
+
+MOST_EXAMPLES = 2**20
+DEFAULT_SAMPLE = 1024
+_LARGEST_BASE = 256
+_ADAPTIVE_RATE = 0.01
+_CODE_BITS, _OBVERTED_CODE_BITS = 32, 24
+_EXACT_BITS, _OBVERTED_EXACT_BITS, _OBVERTED_EXACT_BITS_BY_DEFAULT = 24, 20, 16
+
+
+def _spaces(chain: Chain) -> Settled:
+    if not chain.supervised:
+        raise SettingError(
+            f"{model_name(chain)} lists no task to learn: set supervised = (ilm.ENCODE,), say."
+        )
+    given = chain.initial if isinstance(chain.initial, GivenLanguage) else None
+    values = whole("values", chain.values, 2, _LARGEST_BASE)
+    alphabet = whole("alphabet", _or(chain.alphabet, given.alphabet if given else values), 2, _LARGEST_BASE)
+    bits = _OBVERTED_CODE_BITS if chain.obverts() else _CODE_BITS
+
+    def length(name: str, value: object, shortest: int, base_name: str, base: int) -> int:
+        why = f" for {model_name(chain)}" + f" at `{base_name}={base}`, so that codes fit {bits} bits" * (
+            base > 2
+        )
+        return whole(name, value, shortest, max(k for k in range(bits + 1) if base**k <= 2**bits), why)
+
+    n = length("n", chain.n, 2 if values == 2 else 1, "values", values)
+    signal_n = length(
+        "signal_n", _or(chain.signal_n, given.signal_n if given else n), 1, "alphabet", alphabet
+    )
+    return {"n": n, "signal_n": signal_n, "values": values, "alphabet": alphabet}
+
+
+def _lessons(chain: Chain) -> Settled:
+    slope, intercept = chain.bottleneck_line
+    meanings = chain.meaning_space.size
+    fitted = int(np.clip(round(slope * math.log2(meanings) + intercept), 1, meanings))
+    return {
+        "bottleneck": _examples("bottleneck", _or(chain.bottleneck, fitted), chain),
+        "epochs": whole("epochs", chain.epochs, 1, 100_000),
+    }
+
+
+def _architecture(chain: Chain) -> Settled:
+    given = {name for name in ("encoder", "decoder") if getattr(chain, name) is not None}
+    for name in given:
+        if not isinstance(getattr(chain, name), nn.Module):
+            raise impossible(name, getattr(chain, name), "an instance of a flax.linen module")
+    trained = chain.trained_networks()
+    if given and not given & trained:
+        raise SettingError(
+            f"{model_name(chain)} has no {min(given)} to replace: it has {', '.join(sorted(trained))}."
+        )
+    activation = _named("activation", chain.activation, ACTIVATIONS)
+    depth = whole("depth", chain.depth, 1, 16)
+    if not trained <= given:
+        hidden = whole("hidden", _or(chain.hidden, chain.meaning_space.width), 1, 4096)
+        return {"hidden": hidden, "depth": depth, "activation": activation}
+    for name, default in {"hidden": None, "depth": 1, "activation": "sigmoid"}.items():
+        if {"hidden": chain.hidden, "depth": depth, "activation": activation}[name] != default:
+            raise SettingError(
+                f"`{name}` would do nothing, since every network is a module of yours: drop it."
+            )
+    return {"activation": activation}
+
+
+def _objective(chain: Chain) -> Settled:
+    loss = _named("loss", chain.loss, {"squared_error": optax.squared_error, **dict.fromkeys(LOSSES[1:])})
+    optimizer, rate, schedule = chain.optimizer, chain.learning_rate, chain.rate_schedule
+    if isinstance(optimizer, optax.GradientTransformation):
+        for name in ("learning_rate", "rate_decay", "rate_schedule"):
+            if getattr(chain, name) is not None:
+                raise SettingError(
+                    f"This `optimizer` has its rate built in, so `{name}` would do nothing: "
+                    "pass a function of the rate, such as optax.adam."
+                )
+        return {"loss": loss}
+    optimizer = _named("optimizer", optimizer, {name: getattr(optax, name) for name in OPTIMIZERS})
+    if callable(rate):
+        rate, schedule = None, rate
+    if schedule is None:
+        # The paper's rates suit plain SGD. An optimiser that normalises its steps would diverge at them.
+        default = _ADAPTIVE_RATE if optimizer in OPTIMIZERS[1:] else chain.default_learning_rate
+        rate = real("learning_rate", _or(rate, default), 0)
+    elif rate is not None or chain.rate_decay is not None or not callable(schedule):
+        raise SettingError("A schedule sets the rate at every step: give it alone, as `learning_rate`.")
+    decay = None if chain.rate_decay is None else real("rate_decay", chain.rate_decay, 0, 1)
+    rates = {"learning_rate": rate, "rate_schedule": schedule, "rate_decay": decay}
+    return {"loss": loss, "optimizer": optimizer, **rates}
+
+
+def _measures(chain: Chain) -> Settled:
+    check_flag("field_measures", chain.field_measures)
+    meanings, bits = chain.meaning_space.size, table_bits(chain)
+    if chain.measure_sample is None:
+        by_default = _OBVERTED_EXACT_BITS_BY_DEFAULT if chain.obverts() else _EXACT_BITS
+        return {"measure_sample": 0 if bits <= by_default else min(DEFAULT_SAMPLE, meanings)}
+    sample = whole("measure_sample", chain.measure_sample, 0, min(meanings, MOST_EXAMPLES))
+    if sample == 1:
+        raise impossible("measure_sample", 1, "0 for exact measures, or at least 2 meanings")
+    if sample == 0 and bits > most_table_bits(chain):
+        raise SettingError(
+            f"Exact measures of {model_name(chain)} stop at 2^{most_table_bits(chain)} meanings: "
+            f"use `measure_sample={DEFAULT_SAMPLE}`."
+        )
+    return {"measure_sample": sample}
+
+
+def table_bits(chain: Chain) -> float:
+    """The size that governs the cost of a whole language. Obversion tries each signal for each meaning."""
+    meanings, signals = math.log2(chain.meaning_space.size), math.log2(chain.signal_space.size)
+    return (meanings + signals) / 2 if chain.obverts() else meanings
+
+
+def most_table_bits(chain: Chain) -> int:
+    return _OBVERTED_EXACT_BITS if chain.obverts() else _EXACT_BITS
+
+
+def _origin(chain: Chain) -> Settled:
+    if isinstance(chain.initial, GivenLanguage):
+        sizes = ("n", "signal_n", "values", "alphabet")
+        wanted = [
+            f"`{name}={size}`"
+            for name in sizes
+            if (size := getattr(chain.initial, name)) != getattr(chain, name)
+        ]
+        if wanted:
+            raise SettingError(f"The language in `initial` needs {' and '.join(wanted)}.")
+    elif not isinstance(chain.initial, str) or chain.initial not in ORIGINS:
+        raise impossible("initial", chain.initial, f"{', '.join(ORIGINS)}, or a language from read_language")
+    if chain.initial != "contact":
+        if chain.mix is not None:
+            raise SettingError("`mix` applies only to language contact: add `initial=contact`.")
+        return {}
+    if chain.signal_n < chain.n or chain.alphabet < chain.values:
+        raise SettingError(
+            "`initial=contact` gives each fact a word, and each value a symbol: "
+            "make `signal_n` at least `n`, and `alphabet` at least `values`."
+        )
+    return {"mix": real("mix", _or(chain.mix, 0.5), 0, 1)}
+
+
+def _community(chain: Chain) -> Settled:
+    agents = whole("agents", chain.agents, 1, 1024)
+    contacts, cross_talk = chain.contacts, chain.cross_talk
+    if contacts is None:
+        contacts = "everyone" if chain.communities is None and cross_talk is None else "communities"
+    contacts = (
+        one_of("contacts", contacts, CONTACTS) if isinstance(contacts, str) else _matrix(contacts, agents)
+    )
+    if contacts == "communities":
+        cross_talk = real("cross_talk", _or(cross_talk, 0.1), 0, 1)
+    elif cross_talk is not None:
+        raise SettingError("`cross_talk` applies only to `contacts=communities`.")
+    communities = _or(chain.communities, 2 if contacts == "communities" else 1)
+    communities = whole("communities", communities, 1, agents, ", or raise `agents`")
+    return {"agents": agents, "contacts": contacts, "communities": communities, "cross_talk": cross_talk}
+
+
+def _matrix(contacts: object, agents: int) -> tuple[tuple[float, ...], ...]:
+    try:
+        matrix = np.asarray(contacts, float)
+    except (TypeError, ValueError):
+        matrix = np.empty(0)
+    if matrix.shape != (agents, agents):
+        raise SettingError(
+            f"`contacts` must be one of {', '.join(CONTACTS)}, "
+            f"or a {agents} by {agents} matrix for `agents={agents}`."
+        )
+    if not (np.isfinite(matrix).all() and (matrix >= 0).all() and (matrix.sum(1) > 0).all()):
+        raise SettingError("`contacts` needs finite weights of 0 or more, with a positive one in every row.")
+    return tuple(map(tuple, matrix.tolist()))
+
+
+IN_ORDER = (_spaces, _lessons, _architecture, _objective, _measures, _origin, _community)
+
+
+def check_autoencoder_words(chain: Chain) -> None:
+    one_of("autoencoder", chain.autoencoder, ("meaning", "signal", "both", "none"))
+    one_of("auto_signals", chain.auto_signals, ("tutor", "uniform"))
+
+
+def autoencoder_sizes(chain: Chain) -> Settled:
+    size = chain.auto_size
+    if size is not None and chain.auto_ratio is not None:
+        raise SettingError("`auto_size` and `auto_ratio` both set the size of A: give only one.")
+    if size is None:
+        size = real("auto_ratio", _or(chain.auto_ratio, 3), 0, above=True) * chain.bottleneck
+        if not isinstance(size, jax.core.Tracer):
+            size = max(1, round(min(size, _most_examples(chain))))
+    if isinstance(size, str) and size != "same":
+        raise impossible("auto_size", size, "a whole number, or same")
+    if chain.auto_signals == "uniform":
+        most = chain.signal_space.size
+        whole("auto_size", chain.bottleneck if isinstance(size, str) else size, 1, most, " distinct signals")
+    return {
+        "auto_size": size if isinstance(size, str) else _examples("auto_size", size, chain),
+        "auto_ratio": None,
+        "auto_steps": whole("auto_steps", chain.auto_steps, 0, 10_000),
+    }
+
+
+def check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise impossible(name, value, "true or false")
+
+
+def _examples(name: str, value: object, chain: Chain) -> int:
+    where = f" at `n={chain.n}`" + f" and `values={chain.values}`" * (chain.values != 2)
+    return whole(name, value, 1, _most_examples(chain), where)
+
+
+def _most_examples(chain: Chain) -> int:
+    return min(chain.meaning_space.size, MOST_EXAMPLES)
+
+
+def _named(setting: str, value: object, choices: Mapping[str, object]) -> object:
+    """A name, in place of the function that it stands for. Any other function stays as it is."""
+    if not callable(value):
+        return one_of(setting, value, choices)
+    return next((name for name, function in choices.items() if function is value), value)
+
+
+def _or(value: object, default: object) -> Any:
+    return default if value is None else value

@@ -1,0 +1,74 @@
+"""Choosing the way to train that suits the networks and the device."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, cast
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from ilm_jax.folds import divide
+from ilm_jax.iterated.fast import batches
+from ilm_jax.iterated.fast.layout import Layout
+from ilm_jax.iterated.learning import Learner, Training
+from ilm_jax.iterated.lessons import Syllabus
+from ilm_jax.iterated.networks import ACTIVATIONS, MLP, Agent
+from ilm_jax.model import Target
+
+
+def train(
+    learner: Learner, agent: Agent, syllabus: Syllabus, hardware: Target
+) -> tuple[Agent, Float[Array, "task epoch"]]:
+    """The trained pupil, and each task's mean loss by epoch: NaN past the pupil's own epochs."""
+    agent, totals = _trainer(learner, agent, syllabus, hardware)(agent, syllabus)
+    bottleneck, epochs, _, auto_steps = syllabus.sizes
+    steps = [1] * len(learner.supervised) + [auto_steps] * len(learner.unsupervised)
+    means = divide(totals, jnp.array(steps, jnp.float32)[:, None] * bottleneck)
+    return agent, jnp.where(jnp.arange(totals.shape[1])[None] < epochs, means, jnp.nan)
+
+
+def _trainer(learner: Learner, agent: Agent, syllabus: Syllabus, hardware: Target) -> Callable[..., Any]:
+    layout = cast(Layout, hardware.padding)
+    if layout.is_wide or _reads_traced_settings(learner, agent, syllabus):
+
+        def alone(agent: Agent, syllabus: Syllabus) -> tuple[Agent, Array]:
+            return Training(learner, syllabus).run(agent)
+
+        return _one_at_a_time(alone) if hardware.on_cpu else alone
+    trainer: batches.BatchTrainer = batches.train_together
+    if hardware.kernel == "pallas":
+        from ilm_jax.iterated.fast.kernel import train_fused
+
+        trainer = functools.partial(train_fused, interpret=hardware.on_cpu)
+    elif hardware.on_cpu:
+        trainer = functools.partial(batches.train_in_tiles, most_lanes=layout.cpu_lanes)
+    return functools.partial(batches.train_in_batch, learner, trainer)
+
+
+def _reads_traced_settings(learner: Learner, agent: Agent, syllabus: Syllabus) -> bool:
+    """Whether a user's module, loss or optimiser captures a number that differs between lineages.
+
+    Lanes share one learner, so they could not give each pupil its own value.
+    """
+    modules = [network.module for network in learner.networks.values()]
+    named = isinstance(learner.loss, str) and isinstance(learner.optimizer, str) and not learner.rate_schedule
+    if named and all(type(module) is MLP and module.activation in ACTIVATIONS.values() for module in modules):
+        return False
+    traced = jax.make_jaxpr(lambda agent, syllabus: Training(learner, syllabus).run(agent))(agent, syllabus)
+    return any(isinstance(constant, jax.core.Tracer) for constant in traced.consts)
+
+
+def _one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, with a `vmap` rule that loops. Arrays that it captures are passed in, not copied."""
+
+    def call(*arguments: Any) -> Any:
+        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        evaluate = jax.custom_batching.sequential_vmap(
+            lambda constants, leaves: jax.core.eval_jaxpr(traced.jaxpr, constants, *leaves)
+        )
+        return jax.tree.unflatten(
+            jax.tree.structure(shapes), evaluate(traced.consts, jax.tree.leaves(arguments))
+        )
+
+    return call

@@ -1,0 +1,23 @@
+"""Obversion: an agent with only a decoder says whichever signal it would itself understand best."""
+
+from jaxtyping import Array
+
+from ilm_jax.iterated.fast.search import cheapest_signals
+from ilm_jax.iterated.fast.tables import logits_of
+from ilm_jax.iterated.networks import Network, Weights
+from ilm_jax.iterated.spaces import Costs, Symbols
+from ilm_jax.model import Target
+
+
+def obvert(decoder: Network, weights: Weights, meanings: Array, hardware: Target) -> Array:
+    """e(m) = argmax over s of P(m | s), and the lowest signal on a tie (Eq. 7).
+
+    P(m | s) is the product, over the facts, of the probability that the decoder gives to m's value.
+    """
+    signal_space, meaning_space = decoder.source, decoder.target
+    assert isinstance(meaning_space, Symbols)
+
+    def minus_log_probabilities(signals: Array) -> Costs:
+        return meaning_space.costs(logits_of(decoder, weights, signal_space.embed(signals)))
+
+    return cheapest_signals(minus_log_probabilities, signal_space.size, meaning_space, meanings, hardware)

@@ -1,0 +1,91 @@
+"""Refusing a user's own task, module or step before the run, if it does not fit the chain."""
+
+from collections.abc import Mapping
+
+import flax.errors
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from ilm_jax.errors import SettingError
+from ilm_jax.iterated.learning import Learner, Task
+from ilm_jax.iterated.lessons import Sizes
+from ilm_jax.iterated.networks import Network, module_context
+from ilm_jax.iterated.spaces import Space
+from ilm_jax.settings import impossible
+
+
+def known(sizes: list[Sizes]) -> list[Sizes]:
+    if any(isinstance(size, jax.core.Tracer) for point in sizes for size in point):
+        raise SettingError(
+            "The sizes of a traced model are unknown: close over the model, "
+            "or vmap over the result of stack()."
+        )
+    return sizes
+
+
+def check_capacity(changes: Mapping[str, object], capacity: Sizes) -> None:
+    for name, most in capacity._asdict().items():
+        if isinstance(size := changes.get(name), int) and size > most:
+            raise impossible(name, size, f"at most {most} inside a run, or give the model a larger `{name}`")
+
+
+def checked_length(codes: Array, capacity: Sizes, size: str, method: str) -> Array:
+    if jnp.shape(codes) != (getattr(capacity, size),) or not jnp.issubdtype(codes.dtype, jnp.integer):
+        raise SettingError(
+            f"{method}() gave {codes.dtype} of shape {jnp.shape(codes)}: return self.capacity.{size} whole "
+            f"numbers, of which the first self.{size} will be used."
+        )
+    return codes.astype(jnp.uint32)
+
+
+def check_learner(learner: Learner, meanings: Space, signals: Space) -> None:
+    if len({task.name for task in learner.tasks}) < len(learner.tasks):
+        raise SettingError("Two tasks share a name, under which their losses are recorded: rename one.")
+    for task in learner.tasks:
+        _check_task(task, learner.networks, {"meanings": meanings, "signals": signals})
+    for name, network in learner.trained_networks().items():
+        _check_module(name, network)
+
+
+def _check_task(task: Task, networks: Mapping[str, Network], sides: Mapping[str, Space]) -> None:
+    names = (*task.through, *task.networks)
+    if isinstance(task.networks, str) or not task.networks or not set(names) <= set(networks):
+        raise SettingError(f"The task {task.name} needs a tuple of networks from {', '.join(networks)}.")
+    if not {task.source, task.target} <= set(sides):
+        raise SettingError(f'The source and target of the task {task.name} must be "meanings" or "signals".')
+    end = networks[task.through[-1]].target if task.through else sides[task.target]
+    given = [sides[task.source], *(networks[name].target for name in names)]
+    needed = [*(networks[name].source for name in names), end]
+    if [space.width for space in given] != [space.width for space in needed]:
+        raise SettingError(
+            f"The networks of the task {task.name} do not lead from {task.source} to {task.target}: "
+            "reorder them."
+        )
+
+
+def _check_module(name: str, network: Network) -> None:
+    x = jax.ShapeDtypeStruct((network.source.width,), jnp.float32)
+    try:
+        with module_context():
+            variables = jax.eval_shape(lambda x: network.module.init(jax.random.key(0), x), x)
+        if others := sorted(set(variables) - {"params"}):
+            raise SettingError(
+                f"The {name} keeps {', '.join(others)} beside its params, and agents carry only params: "
+                "use a layer without state, such as nn.LayerNorm in place of nn.BatchNorm."
+            )
+        logits = jax.eval_shape(network.logits, variables.get("params", {}), x)
+    except flax.errors.InvalidRngError:
+        raise SettingError(
+            f"The {name} draws random numbers, and gets no key: remove its dropout, or make it deterministic."
+        ) from None
+    except (flax.errors.FlaxError, TypeError) as error:
+        raise SettingError(
+            f"The {name} cannot be called on one example's {network.source.width} units "
+            f"({str(error).splitlines()[0]}): make it a function of that vector alone."
+        ) from error
+    if logits.shape != (network.target.width,):
+        raise SettingError(
+            f"The {name} gives an output of shape {logits.shape}, and {network.target.width} logits are "
+            f"needed: end it with nn.Dense({network.target.width})."
+        )

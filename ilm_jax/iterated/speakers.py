@@ -1,0 +1,124 @@
+"""Making an agent speak again after its run, from its weights and what the results hold.
+
+The library's own networks are rebuilt from their settings. A user's may not be importable any more, so
+the results keep their way of speaking as a program, exported by `jax.export`.
+"""
+
+import base64
+import json
+import zlib
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ilm_jax import compiler, draws
+from ilm_jax.errors import SettingError
+from ilm_jax.iterated.fast.tables import every_code
+from ilm_jax.iterated.networks import Agent
+from ilm_jax.iterated.transmission import Transmission
+from ilm_jax.model import compiled, prepared, with_target
+from ilm_jax.overrides import overridden
+
+EXPORTED = "speaker"
+_BLOCK = 1024
+_SPEECH = {"speak", "understand", "networks", "mlp", "meaning_space", "signal_space"}
+
+
+class Speaker(NamedTuple):
+    """One model's way of speaking and understanding, for any agent of that model."""
+
+    n: int
+    signal_n: int
+    values: int
+    alphabet: int
+    speak: Callable[[Agent, np.ndarray | None], np.ndarray]
+    """(agent, some meanings or None for all) -> signals."""
+    understand: Callable[[Agent, np.ndarray], np.ndarray] | None
+
+
+def speaker_of(chain: Transmission) -> Speaker:
+    chain = prepared(chain)
+    return Speaker(
+        *_sizes(chain),
+        lambda agent, meanings: np.asarray(_speak(chain, agent, meanings)),
+        (lambda agent, signals: np.asarray(chain.understand(agent, jnp.asarray(signals))))
+        if chain.can_understand()
+        else None,
+    )
+
+
+def attachments(chain: Transmission) -> dict[str, str]:
+    """The exported program, for a chain that its settings alone could not rebuild."""
+    has_own_networks = chain.encoder or chain.decoder or not isinstance(chain.activation, str)
+    if not (has_own_networks or overridden(type(chain)) & _SPEECH):
+        return {}
+    chain = with_target(chain, platform="cpu", kernel="xla")
+    agent = jax.eval_shape(lambda: chain.naive_agent(jax.random.key(0)))
+    settings, structure = jax.tree.flatten_with_path(chain)
+    functions: dict[str, Callable[..., Array]] = {"speak": _speak}
+    if chain.can_understand():
+        functions["understand"] = lambda chain, agent, signals: chain.understand(agent, signals)
+
+    def export(function: Callable[..., Array]) -> str:
+        def call(values: list[Array], agent: Agent, codes: Array) -> Array:
+            return function(jax.tree.unflatten(structure, values), agent, codes)
+
+        arguments = [jnp.asarray(value) for _, value in settings], agent, np.zeros(_BLOCK, np.uint32)
+        program = jax.export.export(jax.jit(call), platforms=["cpu"])(*arguments)
+        return base64.b64encode(zlib.compress(program.serialize())).decode()
+
+    names = [jax.tree_util.keystr(path, simple=True) for path, _ in settings]
+    programs = {name: export(function) for name, function in functions.items()}
+    return {EXPORTED: json.dumps({"sizes": _sizes(chain), "settings": names, **programs})}
+
+
+def exported_speaker(text: str, settings: Mapping[str, object]) -> Speaker:
+    """The speaker that `attachments` stored, at a point with these settings."""
+    stored = json.loads(text)
+    n, signal_n, values, alphabet = stored["sizes"]
+
+    def run(name: str, agent: Agent, codes: np.ndarray) -> np.ndarray:
+        try:
+            program = jax.export.deserialize(bytearray(zlib.decompress(base64.b64decode(stored[name]))))
+            numbers = [
+                np.asarray(
+                    settings[setting] if place in program.module_kept_var_idx else np.zeros(like.shape),
+                    like.dtype,
+                )
+                for place, (setting, like) in enumerate(
+                    zip(stored["settings"], program.in_avals, strict=False)
+                )
+            ]
+            blocks = np.pad(codes, (0, -len(codes) % _BLOCK)).reshape(-1, _BLOCK)
+            with jax.default_device(jax.local_devices(backend="cpu")[0]):
+                call = compiler.jit(
+                    lambda *given: jax.lax.map(lambda some: program.call(*given[:2], some), given[2])
+                )
+                return np.asarray(call(numbers, jax.device_get(dict(agent)), blocks)).ravel()[: len(codes)]
+        except (KeyError, ValueError, NotImplementedError, jax.errors.JaxRuntimeError) as error:
+            raise SettingError(
+                f"The networks stored with these results cannot be run here ({str(error).splitlines()[0]}): "
+                "pass their model too, as in language_of(last_agent(result), model)."
+            ) from None
+
+    def speak(agent: Agent, meanings: np.ndarray | None) -> np.ndarray:
+        return run("speak", agent, np.arange(values**n, dtype=np.uint32) if meanings is None else meanings)
+
+    understand = (
+        (lambda agent, signals: run("understand", agent, signals)) if "understand" in stored else None
+    )
+    return Speaker(n, signal_n, values, alphabet, speak, understand)
+
+
+@compiled
+def _speak(chain: Transmission, agent: Agent, meanings: np.ndarray | None) -> Array:
+    codes = every_code(chain.meaning_space) if meanings is None else jnp.asarray(meanings)
+    return chain.speak(draws.portable(jax.random.key(0)), agent, codes).astype(np.uint32)
+
+
+def _sizes(chain: Transmission) -> tuple[int, int, int, int]:
+    return chain.n, chain.signal_n, chain.values, chain.alphabet

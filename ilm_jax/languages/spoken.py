@@ -1,0 +1,86 @@
+"""The languages that agents speak."""
+
+from collections.abc import Mapping
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ilm_jax.errors import LanguageError, SettingError
+from ilm_jax.iterated.models import Obverter, OneWay, SemiSupervised
+from ilm_jax.iterated.networks import Agent, Weights
+from ilm_jax.iterated.speakers import Speaker, speaker_of
+from ilm_jax.iterated.transmission import Transmission
+from ilm_jax.languages.table import MOST_MEANINGS, Language
+
+_MOST_OBVERTED_PAIRS = 2**40
+
+
+@jax.tree_util.register_pytree_node_class
+class StoredAgent(dict[str, Weights]):
+    """An agent's weights, by network, which remember how their model speaks."""
+
+    def __init__(self, weights: Mapping[str, Weights], speaker: Speaker):
+        super().__init__(weights)
+        self.speaker = speaker
+
+    def tree_flatten(self) -> tuple[list[Weights], tuple[tuple[str, ...], Speaker]]:
+        return list(self.values()), (tuple(self), self.speaker)
+
+    @classmethod
+    def tree_unflatten(cls, known: tuple[tuple[str, ...], Speaker], weights: list[Weights]) -> "StoredAgent":
+        return cls(dict(zip(known[0], weights, strict=True)), known[1])
+
+
+def language_of(agent: Agent, model: Transmission | None = None) -> Language:
+    """An agent's whole language.
+
+    An agent from `last_agent` knows its model. Bare weights need `model`, unless it is the paper's.
+    """
+    speaker = speaker_for(agent, model)
+    meanings, signals = speaker.values**speaker.n, speaker.alphabet**speaker.signal_n
+    if meanings > MOST_MEANINGS or (set(agent) == {"decoder"} and meanings * signals > _MOST_OBVERTED_PAIRS):
+        raise SettingError(
+            f"A language of {meanings:,} meanings is too large to tabulate: use encode() on some of them."
+        )
+    table = speaker.speak(dict(agent), None)
+    return Language(table, speaker.signal_n, values=speaker.values, alphabet=speaker.alphabet)
+
+
+def encode(agent: Agent, meanings: ArrayLike, model: Transmission | None = None) -> np.ndarray:
+    """An agent's signals for some meanings, all as integer codes."""
+    speaker, codes = speaker_for(agent, model), np.asarray(meanings)
+    count = speaker.values**speaker.n
+    if codes.dtype.kind not in "iu" or not codes.size or codes.min() < 0 or int(codes.max()) >= count:
+        raise LanguageError(f"Meanings must be whole numbers from 0 to {count - 1}.")
+    return speaker.speak(dict(agent), codes.ravel().astype(np.uint32)).reshape(codes.shape)
+
+
+def understood(language: Language, agent: Agent, model: Transmission | None = None) -> np.ndarray:
+    """The meaning that an agent takes from each of a language's signals."""
+    speaker = speaker_for(agent, model)
+    sizes = (language.n, language.signal_n, language.values, language.alphabet)
+    if speaker.understand is None or speaker[:4] != sizes:
+        raise LanguageError("The listener needs a decoder for this language's meanings and signals.")
+    return speaker.understand(dict(agent), language.signals)
+
+
+def library_model(agent: Agent, **settings: object) -> Transmission:
+    """The one of the paper's models that has this agent's networks, only for speaking."""
+    kinds = {("decoder",): Obverter, ("encoder",): OneWay, ("decoder", "encoder"): SemiSupervised}
+    return kinds[tuple(sorted(agent))]().replace(bottleneck=1, **settings)
+
+
+def speaker_for(agent: Agent, model: Transmission | None) -> Speaker:
+    if model is not None:
+        return speaker_of(model)
+    if isinstance(agent, StoredAgent):
+        return agent.speaker
+    if not {"encoder", "decoder"} >= set(agent) or any(
+        set(layers) != {"hidden", "output"} for layers in agent.values()
+    ):
+        raise SettingError("These are not the weights of the paper's networks: pass their model, as model=.")
+    name = "encoder" if "encoder" in agent else "decoder"
+    (inputs, hidden), (_, outputs) = (agent[name][layer]["kernel"].shape for layer in ("hidden", "output"))
+    n, signal_n = (inputs, outputs) if name == "encoder" else (outputs, inputs)
+    return speaker_of(library_model(agent, n=n, signal_n=signal_n, hidden=hidden))
