@@ -6,6 +6,7 @@ import reference
 from support import assert_same_numbers, simulate
 
 import ilm_jax as ilm
+from ilm_jax.iterated.scoring import measured_meanings
 
 XCS = ("expressivity", "compositionality", "stability")
 FIG_4 = ilm.Obverter(bottleneck=50)
@@ -75,10 +76,12 @@ def test_scans_over_model_and_size_fill_in_each_points_defaults():
 
 
 def test_the_smallest_models_run():
-    assert simulate(ilm.OneWay(n=2), replicates=1, generations=1)["raw_expressivity"].min() >= 0.25
-    assert (
-        simulate(ilm.CategoryGame(agents=2, labels=2, dimensions=1), replicates=1, steps=9)["apd"].min() > 0
-    )
+    chain = simulate(ilm.OneWay(n=2), replicates=1, generations=1)
+    z = reference.logits(reference.layers(ilm.last_agent(chain)["encoder"]), reference.bits(np.arange(4), 2))
+    assert chain["raw_expressivity"][0, 1] == len(np.unique(z > 0, axis=0)) / 4
+    game = simulate(ilm.CategoryGame(agents=2, labels=2, dimensions=1), replicates=1, steps=9)
+    first, second = ilm.populations(game)[1].labels
+    assert game["apd"][0, -1].item() == pytest.approx((abs(first - second) @ [1, 0.5]).mean(), abs=1e-6)
 
 
 def test_a_ready_made_optimiser_trains():
@@ -124,5 +127,10 @@ def test_sampled_measures_estimate_the_exact_ones_at_n_16():
 def test_a_large_n_picks_sampled_measures_and_says_so(model, capsys):
     result = simulate(model, replicates=1, generations=2)
     assert "estimated from 1024 meanings" in capsys.readouterr().err
-    assert 0 <= result["raw_compositionality"].min() <= result["raw_compositionality"].max() < 1
-    assert ilm.encode(ilm.last_agent(result), [0, 2**model.n - 1]).shape == (2,)
+    # The sample that the last measurement drew, scored from the agents' own signals.
+    meanings = np.asarray(measured_meanings(model.resolve(), ilm.streams(0, 0).measure(2)))
+    now, before = (ilm.encode(agent(result), meanings) for agent in (ilm.last_agent, ilm.last_tutor))
+    assert len(set(meanings)) == 1024 and meanings.max() > 0.99 * 2**model.n
+    assert result["raw_stability"][0, 2] == np.mean(now == before)
+    expected = reference.compositionality(now, model.n, meanings)
+    assert result["raw_compositionality"][0, 2].item() == pytest.approx(expected, abs=1e-5)

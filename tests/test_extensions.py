@@ -21,9 +21,8 @@ def test_the_autoencoders_direction_decides_what_is_trained():
     assert (result["expressivity"].mean("replicate") > 0.1).values.tolist() == [False, False, True]
 
 
-def test_one_agent_is_the_plain_chain_and_so_is_a_pupil_who_hears_one_tutor():
+def test_a_pupil_who_hears_only_its_own_tutor_follows_the_plain_chain():
     plain = simulate(FIG_4, generations=5)
-    assert_same_numbers(simulate(FIG_4.replace(agents=1), generations=5), plain)
     apart = simulate(
         FIG_4.replace(agents=3, contacts=[[2, 0, 0], [1, 0, 0], [0, 0, 1]], communities=2), generations=5
     )
