@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -59,6 +60,13 @@ def whole_process(*arguments: str, cache: str, status: int = 0) -> Process:
     return Process(time.perf_counter() - started, peak * (1 if sys.platform == "darwin" else 1024) / 1e9)
 
 
+def check_out(commit: str, folder: str) -> Path:
+    """Unpacks another commit of this repository into a folder."""
+    archive = subprocess.check_output(["git", "archive", commit], cwd=Path(__file__).parent.parent)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return Path(folder)
+
+
 class Table:
     """Prints Markdown, a row at a time."""
 
@@ -74,7 +82,8 @@ class Table:
         print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
     def compare(self, labels: Sequence[str], baseline: float, ours: float) -> None:
-        self.add(*labels, duration(baseline), duration(ours), f"{baseline / ours:,.1f}")
+        ratio = baseline / ours
+        self.add(*labels, duration(baseline), duration(ours), f"{ratio:,.{1 + (ratio < 3)}f}")
 
 
 def duration(seconds: float) -> str:
