@@ -16,10 +16,11 @@ from ilm_jax.errors import SettingError
 from ilm_jax.hints import Hints, Measures
 from ilm_jax.settings import real, setting_fields
 from ilm_jax.structure import comparable, is_library_value
+from ilm_jax.tracing import call_afresh, programs
 
 M = TypeVar("M", bound="Model")
 Method = TypeVar("Method", bound=Callable[..., Any])
-_TARGET = "__target__"
+_TARGET, _NAMED = "__target__", "__named__"
 
 
 class Target(NamedTuple):
@@ -61,6 +62,13 @@ class Model:
         super().__init_subclass__()
         _register(dataclasses.dataclass(frozen=True, **options)(cls))
 
+    def __new__(cls, *values: object, **settings: object) -> Self:
+        model = super().__new__(cls)
+        vars(model)[_NAMED] = (
+            (*list(setting_fields(cls))[: len(values)], *settings) if values else (*settings,)
+        )
+        return model
+
     def init(self, key: PRNGKeyArray) -> PyTree:
         """The first state: a pytree of arrays."""
         raise SettingError(f"{model_name(self)} has no init(key): write one that returns the first state.")
@@ -87,7 +95,9 @@ class Model:
 
     def replace(self, **settings: object) -> Self:
         """A copy with some settings changed."""
-        return _aim(dataclasses.replace(self, **settings), target_of(self))
+        return _with_extras(
+            dataclasses.replace(self, **settings), target_of(self), (*{*named(self), *settings},)
+        )
 
     @classmethod
     def stack(cls, models: Sequence[Self]) -> Self:
@@ -107,7 +117,7 @@ def with_target(model: M, **changes: Any) -> M:
     """A copy with another platform, kernel or padding."""
     copy = object.__new__(type(model))
     vars(copy).update(vars(model))
-    return _aim(copy, target_of(model)._replace(**changes))
+    return _with_extras(copy, target_of(model)._replace(**changes), named(model))
 
 
 def prepared(model: M) -> M:
@@ -124,6 +134,11 @@ def unstacked(models: M, place: int) -> M:
     return _mark_prepared(jax.tree.map(pick, models))
 
 
+def named(model: Model) -> tuple[str, ...]:
+    """The settings that were given by name or position, even if at their defaults."""
+    return vars(model).get(_NAMED, ())
+
+
 def has_user_code(model: Model) -> bool:
     """Whether its class, or anything in its static settings, comes from outside this library."""
     return not all(map(is_library_value, (type(model), *structure_of(model).values)))
@@ -135,16 +150,18 @@ def model_name(model: Model) -> str:
 
 def compiled(method: Method) -> Method:
     """Runs a model's method compiled and with its defaults filled in, even when it is called directly."""
-    cached = compiler.jit(method)
 
     @functools.wraps(method)
     def call(model: Model, *args: PyTree, **kwargs: PyTree) -> PyTree:
+        def run(model: Model, args: tuple[PyTree, ...], kwargs: dict[str, PyTree]) -> PyTree:
+            return method(model, *args, **kwargs)
+
         model = prepared(model)
         if compiler.is_tracing(model, args, kwargs):
-            return method(jax.tree.map(jnp.asarray, model), *args, **kwargs)
+            return run(jax.tree.map(jnp.asarray, model), args, kwargs)
         if has_user_code(model):
-            return compiler.jit(lambda *args, **kwargs: method(*args, **kwargs))(model, *args, **kwargs)
-        return cached(model, *args, **kwargs)
+            return call_afresh(run, model, args, kwargs)
+        return programs.get((method, structure_of(model)), lambda: compiler.jit(run))(model, args, kwargs)
 
     return cast(Method, call)
 
@@ -183,7 +200,7 @@ def _names(kind: type, traced: bool) -> list[str]:
 
 def _register(kind: type) -> None:
     for name in setting_fields(kind):
-        if name == "model" or hasattr(Model, name):
+        if name in ("model", "state_layout") or hasattr(Model, name):
             remedy = "rename the setting" + ", or drop its annotation" * (name in Model.__annotations__)
             raise SettingError(
                 f"{kind.__name__} cannot have a setting called {name}, which is taken: {remedy}."
@@ -200,13 +217,13 @@ def _register(kind: type) -> None:
 
     def unflatten(structure: Any, children: Iterable[PyTree]) -> Model:
         settings = zip((*traced, *static), (*children, *structure.values), strict=True)
-        return _aim(kind(**dict(settings)), structure.target)
+        return _with_extras(kind(**dict(settings)), structure.target, ())
 
     jax.tree_util.register_pytree_with_keys(kind, flatten_with_keys, unflatten, flatten)
 
 
-def _aim(new_model: M, target: Target) -> M:
-    vars(new_model)[_TARGET] = target
+def _with_extras(new_model: M, target: Target, names: tuple[str, ...]) -> M:
+    vars(new_model).update({_TARGET: target, _NAMED: names})
     return new_model
 
 

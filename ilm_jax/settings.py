@@ -25,6 +25,11 @@ def setting_fields(model: Any) -> dict[str, dataclasses.Field]:
     return {field.name: field for field in dataclasses.fields(model)}
 
 
+def default_of(field: dataclasses.Field) -> object:
+    """It is `dataclasses.MISSING` for a setting that must be given."""
+    return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+
+
 def impossible(name: str, value: Any, allowed: str) -> SettingError:
     return SettingError(f"`{name}={value}` is not allowed: use {allowed}.")
 

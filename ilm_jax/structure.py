@@ -7,6 +7,8 @@ from collections.abc import Hashable, Mapping, Sequence
 import numpy as np
 
 _PLAIN = (type(None), bool, int, float, str, bytes, np.generic)
+_LARGEST_COMPARED = 2**16
+"""An array of more bytes is equal only to itself."""
 
 
 def comparable(value: object) -> tuple[object, ...]:
@@ -17,6 +19,8 @@ def comparable(value: object) -> tuple[object, ...]:
     """
     if isinstance(value, _PLAIN):
         return type(value), value
+    if isinstance(value, np.ndarray) and value.nbytes <= _LARGEST_COMPARED:
+        return value.dtype, value.shape, value.tobytes()
     if (parts := parts_of(value)) is not None:
         return type(value), *map(comparable, parts)
     try:

@@ -1,0 +1,147 @@
+"""Tracing code as it is now, and compiling each distinct program once.
+
+JAX caches a trace by its function's identity, so it misses a changed global. We trace afresh, and
+reuse only compiled programs, by a digest of what they compute.
+"""
+
+import collections
+import threading
+import weakref
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
+from typing import Any, Generic, NamedTuple, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import jaxpr_as_fun
+from jax.interpreters.partial_eval import dce_jaxpr_consts
+from jaxtyping import Array, PyTree
+
+from ilm_jax.compiler import compiler_options
+from ilm_jax.fingerprint import Fingerprinter, array_digest, hashed
+
+T = TypeVar("T")
+
+_LARGEST_EMBEDDED = 2**14
+"""A constant with more elements is an argument of the compiled program, not a part of it."""
+_edition = jax.make_user_context()
+_device_copies: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
+
+
+def edition(token: object) -> AbstractContextManager[None]:
+    """Within this, JAX reuses only the traces that it made under the same token."""
+    return _edition(token)
+
+
+class Traced:
+    """A function's computation on arguments of given shapes. Calling it runs none of the function's code."""
+
+    def __init__(self, function: Callable[..., PyTree], *arguments: PyTree):
+        self.closed, self.shapes = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(
+            *arguments
+        )
+        self._inputs = leaf_names(arguments)
+
+    def __call__(self, *arguments: PyTree) -> PyTree:
+        outputs = jaxpr_as_fun(self.closed)(*jax.tree.leaves(arguments))
+        return jax.tree.unflatten(jax.tree.structure(self.shapes), outputs)
+
+    def identify(self) -> "Fingerprint":
+        jaxpr, used_constants, used = dce_jaxpr_consts(self.closed.jaxpr, [True] * len(self.closed.out_avals))
+        constants = [
+            value for value, is_used in zip(self.closed.consts, used_constants, strict=True) if is_used
+        ]
+        names = [name for name, is_used in zip(self._inputs, used, strict=True) if is_used]
+        avals: list[Any] = [variable.aval for variable in jaxpr.invars]
+        inputs = [f"{name} {aval.dtype} {aval.shape}" for name, aval in zip(names, avals, strict=True)]
+        reader = Fingerprinter()
+        outputs, effects = reader.outputs(jaxpr, constants, inputs)
+        digest = hashed(sorted(zip(leaf_names(self.shapes), outputs, strict=True)), effects)
+        return Fingerprint(digest, frozenset(names), reader.calls_python)
+
+
+class Fingerprint(NamedTuple):
+    digest: str
+    """Equal for two traces only if they compute the same, apart from their callbacks."""
+    used: frozenset[str]
+    """The paths of the arguments that matter, such as "0/learning_rate"."""
+    calls_python: bool
+
+
+class Program:
+    """A trace, compiled with the tuned options. It returns the leaves of the result."""
+
+    def __init__(self, traced: Traced, device: Any = None):
+        jaxpr, constants = traced.closed.jaxpr, traced.closed.consts
+        large = {place: value for place, value in enumerate(constants) if jnp.size(value) > _LARGEST_EMBEDDED}
+        self._constants = {place: _device_copy(value, device) for place, value in large.items()}
+
+        def program(given: dict[int, Array], leaves: list[Array]) -> list[Array]:
+            values = [given.get(place, value) for place, value in enumerate(constants)]
+            return jax.core.eval_jaxpr(jaxpr, values, *leaves)
+
+        platform = jax.default_backend() if device is None else device.platform
+        self._run: Any = jax.jit(program, compiler_options=compiler_options(platform))
+
+    def compile(self, *arguments: PyTree) -> Self:
+        """Compiles now, not on the first call, and lets go of the trace."""
+        self._run = self._run.lower(self._constants, jax.tree.leaves(arguments)).compile()
+        return self
+
+    def __call__(self, *arguments: PyTree) -> list[Array]:
+        return self._run(self._constants, jax.tree.leaves(arguments))
+
+
+class Recent(Generic[T]):
+    """Keeps the few values that were last asked for."""
+
+    def __init__(self, size: int):
+        self._size = size
+        self._values: collections.OrderedDict[Hashable, T] = collections.OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        with self._lock:
+            value = self._values.get(key)
+        value = make() if value is None else value
+        with self._lock:
+            self._values[key] = value
+            self._values.move_to_end(key)
+            while len(self._values) > self._size:
+                self._values.popitem(last=False)
+        return value
+
+
+programs: Recent[Callable[..., PyTree]] = Recent(12)
+"""Each can hold a thousand memory mappings, and Linux allows a process 65,530."""
+
+
+def signature(*arguments: PyTree) -> Hashable:
+    """The names, shapes and types of the arrays that a program takes or returns."""
+    return *leaf_names(arguments), *map(jax.typeof, jax.tree.leaves(arguments))
+
+
+def call_afresh(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
+    """Calls a function compiled, as its code and all that it reads stand now."""
+    with edition(object()):
+        traced = Traced(function, *arguments)
+        fingerprint = traced.identify()
+    key = fingerprint.digest, signature(*arguments), tuple(leaf_names(traced.shapes))
+    program = Program(traced) if fingerprint.calls_python else programs.get(key, lambda: Program(traced))
+    return jax.tree.unflatten(jax.tree.structure(traced.shapes), program(*arguments))
+
+
+def path_name(path: tuple[object, ...]) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
+def leaf_names(tree: PyTree) -> list[str]:
+    return [path_name(path) for path, _ in jax.tree.leaves_with_path(tree)]
+
+
+def _device_copy(array: Any, device: Any) -> Array:
+    """One copy for all the programs that read it, which later changes to the array cannot reach."""
+    key = array_digest(array), device
+    if (copy := _device_copies.get(key)) is None:
+        copy = _device_copies[key] = jax.device_put(array, device, may_alias=False).block_until_ready()
+    return copy
