@@ -1,7 +1,9 @@
 """Compiling with the options that make XLA's CPU code fast."""
 
+import contextlib
 import functools
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -82,3 +84,25 @@ def cache_compilations() -> None:
             return  # A read-only home costs a compilation.
         jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    with contextlib.suppress(OSError, ImportError):
+        _drop_damaged_entries(Path(jax.config.values["jax_compilation_cache_dir"]))
+
+
+def _drop_damaged_entries(folder: Path) -> None:
+    """JAX never replaces an entry that a kill or a full disk has cut short. Each is checked once."""
+    from jax._src.compilation_cache import decompress_executable
+
+    stamp, started = folder / "ilm-jax-checked", time.time()
+    checked = stamp.stat().st_mtime if stamp.exists() else 0
+    for path in folder.glob("*-cache"):
+        if path.stat().st_ctime >= checked:
+            data = path.read_bytes()
+            try:
+                is_whole = bool(decompress_executable(data))
+            except Exception:  # Each compressor has errors of its own.
+                is_whole = False
+            if not is_whole:
+                path.unlink()
+    stamp.touch()
+    # A file system's clock may be coarser than ours.
+    os.utime(stamp, (started - 2, started - 2))
