@@ -6,6 +6,8 @@ Names load on first use, so importing this is quick and changes nothing global.
 import importlib
 from typing import Any
 
+__version__ = "0.2.0"
+
 _EXPORTS = {
     "iterated.models": ["Obverter", "OneWay", "SemiSupervised"],
     "iterated.chain": ["Chain"],

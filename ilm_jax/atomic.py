@@ -13,6 +13,7 @@ DRAFT_PREFIX = ".ilm-draft-"
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a draft to write, then puts it in the place of `path`."""
+    path = Path(os.path.expanduser(path))
     draft = path.parent / (f"{DRAFT_PREFIX}{os.getpid()}-{path.name}")
     try:
         yield draft

@@ -1,4 +1,4 @@
-"""Settings as plain data, so that they can be stored and compared between processes."""
+"""Settings as plain data, so that they can be stored, shown, and compared between processes."""
 
 import dataclasses
 import functools
@@ -6,94 +6,107 @@ import hashlib
 import inspect
 import json
 import numbers
+from collections.abc import Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-_LIBRARIES = ("optax", "jax", "jaxlib", "flax", "ilm_jax", "builtins")
+from ilm_jax.fingerprint import array_bytes
+
+Label = None | bool | int | float | str
+_LONGEST_LABEL = 60
 
 
-def describe(value: Any) -> Any:
-    """A number, a boolean or a string. Anything else becomes a name, with a digest of its content."""
-    if getattr(value, "shape", None) == ():
+class Name(str):
+    """Stands for a function or an object. What that holds is judged by the program that it leads to."""
+
+
+def describe(value: Any) -> Label:
+    """A number or a string as it is, data as a digest of its content, and anything else as a `Name`.
+
+    >>> describe(np.float32(0.5)), describe(functools.partial(round, ndigits=2)), describe([[1, 0], [0, 1]])
+    (0.5, 'round(ndigits=2)', 'list 96e2842b')
+    """
+    if isinstance(value, np.ndarray | np.generic | jax.Array) and value.shape == () and _is_number(value):
         value = value.item()
-    if value is None or isinstance(value, str | numbers.Real):
+    if value is None or isinstance(value, str | int | float):
         return value
-    if isinstance(value, functools.partial):
-        return f"{describe(value.func)} {digest(_content(value))[:8]}"
-    if inspect.isfunction(value) and _is_library(value) and not value.__closure__:
-        return value.__name__
-    if callable(value) or isinstance(value, tuple | list | dict) or hasattr(value, "shape"):
-        return f"{getattr(value, '__name__', type(value).__name__)} {digest(_content(value))[:8]}"
-    return repr(value)
+    if isinstance(value, numbers.Real):
+        return float(value)
+    try:
+        return f"{type(value).__name__} {digest(_content(value))[:8]}"
+    except TypeError:
+        return Name(_name(value))
 
 
-def digest(data: Any) -> str:
+def label(value: Any) -> Label:
+    """What to show a user: an object's own `label`, the file that it came from, or its description."""
+    for attribute in ("label", "source"):
+        if isinstance(text := getattr(value, attribute, None), str):
+            return text
+    if type(value) in (tuple, list, dict) and len(value) <= 8:
+        is_flat = all(isinstance(item, str | int | float) for item in _items(value))
+        if is_flat and len(repr(value)) <= _LONGEST_LABEL:
+            return repr(value)
+    return describe(value)
+
+
+def digest(data: object) -> str:
     return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def describe_code(kind: type) -> str | None:
-    """A digest of the methods that a user wrote for a model, if there are any."""
-    own = [vars(parent) for parent in kind.__mro__ if not _is_library(parent)]
-    methods = [
-        item
-        for members in own
-        for name, item in members.items()
-        if inspect.isfunction(item) and name[:2] != "__"
-    ]
-    # A list or a dictionary that a method reaches for is as likely a log as a constant.
-    return (
-        digest(_content([method for method in methods if not _is_library(method)], ignored=(list, dict)))
-        if own
-        else None
-    )
+def uniform(labels: list[Label]) -> list[Label]:
+    """Labels of one type, as a coordinate needs."""
+    if any(isinstance(one, str) or (isinstance(one, int) and abs(one) >= 2**63) for one in labels):
+        return ["" if one is None else str(one) for one in labels]
+    return [np.nan if one is None else one for one in labels]
 
 
-def _content(value: Any, ignored: tuple[type, ...] = (), within: tuple[int, ...] = ()) -> Any:
-    """What a value computes, as far as can be seen: for a function, its code and the values it uses."""
-
-    def of(*parts: Any) -> list[Any]:
-        return (
-            [] if id(value) in within else [_content(part, ignored, (*within, id(value))) for part in parts]
-        )
-
+def _content(value: object) -> object:
+    """Stored runs hold digests of this, so it must not change."""
     if value is None or isinstance(value, str | int | float):
         return value
-    if isinstance(value, np.ndarray | np.generic | jax.Array):
-        is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
-        return hashlib.sha256(
-            np.asarray(jax.random.key_data(jnp.asarray(value)) if is_key else value).tobytes()
-        ).hexdigest()
+    if isinstance(value, np.ndarray | np.generic | jax.Array) and value.dtype != object:
+        return hashlib.sha256(array_bytes(value).data).hexdigest()
     if isinstance(value, dict):
-        return of(*sorted(value.items(), key=lambda item: str(item[0])))
+        return _content(sorted(value.items(), key=lambda item: str(item[0])))
     if isinstance(value, tuple | list):
-        return of(*value)
+        return list(map(_content, value))
     if isinstance(value, set | frozenset):
-        return of(*sorted(value, key=str))
+        return _content(sorted(value, key=str))
+    raise TypeError
+
+
+def _name(value: Any) -> str:
+    """The same in every process."""
+    kind = type(value).__name__
     if isinstance(value, functools.partial):
-        return of(value.func, value.args, value.keywords)
-    if inspect.iscode(value):
-        return of(value.co_code.hex(), value.co_names, value.co_consts)
-    if inspect.isfunction(value):
-        used = inspect.getclosurevars(value)
-        if _is_library(value):
-            return of(value.__qualname__, used.nonlocals)
-        captured = {
-            name: item
-            for name, item in {**used.globals, **used.nonlocals}.items()
-            if not isinstance(item, ignored)
+        return _call(str(describe(value.func)), [*value.args], value.keywords)
+    if isinstance(name := getattr(value, "__name__", None), str):
+        return name
+    if dataclasses.is_dataclass(value):
+        fields = [field for field in dataclasses.fields(value) if field.repr]
+        given = {field.name: getattr(value, field.name, None) for field in fields}
+        changed = {
+            field.name: given[field.name] for field in fields if given[field.name] is not field.default
         }
-        return of(value.__code__, value.__defaults__, value.__kwdefaults__, captured)
-    if inspect.ismodule(value) or inspect.isclass(value):
-        return value.__name__
-    if hasattr(value, "__wrapped__"):
-        return of(value.__wrapped__)
-    # Of any other object, a callable's fields are its settings.
-    fields = getattr(value, "__dict__", None) if callable(value) or dataclasses.is_dataclass(value) else None
-    return getattr(value, "__name__", None) or of(type(value).__name__, fields)
+        # Every flax module has a parent.
+        return _call(kind, [], {name: part for name, part in changed.items() if name != "parent"})
+    has_own_text = inspect.isfunction(type(value).__repr__) and not isinstance(value, tuple)
+    text = repr(value) if has_own_text else kind
+    return text if " at 0x" not in text and len(text) <= _LONGEST_LABEL and "\n" not in text else kind
 
 
-def _is_library(value: Any) -> bool:
-    return (value.__module__ or "").partition(".")[0] in _LIBRARIES
+def _call(name: str, arguments: list[object], keywords: Mapping[str, object]) -> str:
+    parts = [*map(label, arguments), *(f"{key}={label(value)}" for key, value in keywords.items())]
+    text = ", ".join(map(str, parts))
+    return f"{name}({text if len(text) <= _LONGEST_LABEL else digest(text)[:8]})" if parts else name
+
+
+def _items(container: Any) -> list[object]:
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
+def _is_number(array: Any) -> bool:
+    return not jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING
 
 from ilm_jax.errors import IlmWarning, Interrupted, SettingError, tell
 from ilm_jax.keys import LARGEST_SEED
-from ilm_jax.model import Model, model_name, prepared
+from ilm_jax.model import Model, model_name
 from ilm_jax.run.grid import Grid, Sweep, make_grid
-from ilm_jax.run.hosts import Hosts
-from ilm_jax.run.machine import make_machine
-from ilm_jax.run.scan import Scan
-from ilm_jax.run.sizing import require_room_for_times
+from ilm_jax.run.hosts import Hosts, Team
+from ilm_jax.run.machine import make_machine, require_room_for_times
+from ilm_jax.run.plan import Scan
 from ilm_jax.settings import one_of, real, whole
 from ilm_jax.store.folder import Folder
 from ilm_jax.store.manifest import Request
@@ -47,9 +46,9 @@ def simulate(
 
     Args:
         model: The settings that the scan does not vary.
-        sweep: For each scanned setting, its values. A tuple of names varies together, with a tuple
-            of values for each place. A function computes its setting from those that its parameters
-            name. "model" scans over models or their names.
+        sweep: For each scanned setting, its values, or a dict that names them. A tuple of names varies
+            together, with a tuple of values for each place. A function computes its setting from those
+            that its parameters name. "model" scans over models or their names.
         replicates: Lineages at each point: 25 for a chain, and 20 for the game.
         generations: The length of a chain: 50.
         steps: The length of a game: 10,000.
@@ -75,13 +74,11 @@ def simulate(
         ),
         replicates=whole("replicates", _or(replicates, model.default_replicates), 1, 2**31 - 1),
         seed=whole("seed", seed, 0, LARGEST_SEED),
-        goal=model.goal,
+        goal=_goal(grid),
         stop_at_goal=bool(stop_at_xcs),
     )
     checkpoint_seconds = real("checkpoint_seconds", checkpoint_seconds, 0)
     one_of("kernel", kernel, KERNELS)
-    if stop_at_xcs:
-        _require_goal(grid)
     require_room_for_times(request, len(grid.points))
     folder = None if out is None else Folder(out)
     if hosts is not None:
@@ -89,11 +86,17 @@ def simulate(
             raise SettingError("Several hosts meet in a shared folder: give them all the same `out`.")
         hosts.join()
 
-    scan = Scan(grid, request, make_machine(device_count, threads), kernel, hosts is not None, progress)
+    # Importing xarray takes a while, so a bad request is refused first.
+    from ilm_jax.workflow import FolderRun, run_in_memory
+
+    machine = make_machine(device_count, threads)
+    team = Team(distributed=hosts is not None)
+    scan = Scan(grid, request, machine, kernel, team.size)
     try:
-        result = (
-            scan.run_in_memory() if folder is None else scan.run_in(folder, overwrite, checkpoint_seconds)
-        )
+        if folder is None:
+            result = run_in_memory(scan, team, progress)
+        else:
+            result = FolderRun(scan, team, folder, progress, checkpoint_seconds).run(overwrite)
     except Interrupted as interruption:
         if interruption.signal_number != signal.SIGTERM:
             raise
@@ -124,10 +127,8 @@ def _length(model: Model, generations: int | None, steps: int | None) -> int:
     return whole(name, _or(length, model.default_length), 1, _LONGEST_RUN)
 
 
-def _require_goal(grid: Grid) -> None:
-    for point in grid.points:
-        reason = (
-            prepared(point).hints().goal_obstacle if point.goal else f"{model_name(point)} has no such goal"
-        )
-        if reason is not None:
-            raise SettingError(f"`stop_at_xcs` cannot be used, because {reason}.")
+def _goal(grid: Grid) -> str | None:
+    goals = sorted({grid.points[points[0]].goal or "" for points in grid.groups} - {""})
+    if len(goals) > 1:
+        raise SettingError(f"These models have different goals, {' and '.join(goals)}: run them apart.")
+    return goals[0] if goals else None

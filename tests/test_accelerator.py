@@ -19,10 +19,10 @@ from ilm_jax.iterated.fast.batches import train_together
 from ilm_jax.model import with_target
 from ilm_jax.run import chunk, engine
 from ilm_jax.run.grid import make_grid
-from ilm_jax.run.groups import make_groups, state_bytes
 from ilm_jax.run.machine import Machine
-from ilm_jax.run.sizing import batch_shape
+from ilm_jax.run.plan import Scan, make_groups, make_plan
 from ilm_jax.store.manifest import Request
+from ilm_jax.store.states import state_bytes
 
 pytestmark = pytest.mark.accelerator
 needs_triton = pytest.mark.skipif(
@@ -36,6 +36,7 @@ SMALL = ilm.Obverter(n=3)
 @dataclasses.dataclass(frozen=True)
 class Accelerator:
     platform: str = "gpu"
+    device_kind: str = "absent"
 
     def memory_stats(self):
         return {"bytes_limit": 60 * 2**30}
@@ -67,20 +68,21 @@ def test_the_interpreted_kernel_matches_xla_on_ragged_lessons(model):
 
 def lowered_chunk(model, platform, kernel_name):
     """The driver's own program and batch shape, for a device that is not here."""
-    (group,) = make_groups(make_grid(model, {}).points)
-    group = group.placed("gpu" if platform == "cuda" else platform, kernel_name)
-    shape = batch_shape(group, 1000, Machine([Accelerator()] * 2))
-    runner = engine.Engine(group, None, shape, Request(model.clock, 5, 1, 1000, 0, None, False), None)
-    inputs = runner.inputs(
-        np.arange(3), np.zeros((3, state_bytes(group.layout)), np.uint8), [chunk.Span(0, 1, True)]
-    )
-    baseline = group.blank_baseline()
+    grid, request = make_grid(model, {}), Request(model.clock, 5, 1, 1000, 0, model.goal, False)
+    machine = Machine([Accelerator("gpu" if platform == "cuda" else platform)] * 2)
+    scan = Scan(grid, request, machine, kernel_name)
     device = {"cuda": ("NVIDIA H100 80GB HBM3", None, "cuda"), "tpu": ("TPU v5", 1, "tpu")}[platform]
     mesh = jax.sharding.AbstractMesh(
         (1,), ("device",), (jax.sharding.AxisType.Auto,), abstract_device=jax.sharding.AbstractDevice(*device)
     )
     with jax.sharding.use_abstract_mesh(mesh):
-        traced = group.advance.trace(*inputs, baseline, np.bool_(True), measure_batch=shape.measure_batch)
+        (group,) = make_groups(scan)
+        plan = make_plan(scan, [group.placed(machine.device.platform, kernel_name)], [0])
+        (group,), (facts,), (shape,) = plan.groups, plan.manifest.groups, plan.shapes
+        runner = engine.Engine(group, facts, shape, request, None)
+        states = np.zeros((3, state_bytes(facts.layout)), np.uint8)
+        inputs = runner.inputs(np.arange(3), states, [chunk.Span(0, 1, True)])
+        traced = jax.jit(runner.trace(inputs)).trace(*inputs)
         return traced.lower(lowering_platforms=(platform,)).as_text(), shape
 
 

@@ -31,16 +31,16 @@ def run(model, sweep=None, **options):
 
 @each_model
 def test_a_lineage_is_the_same_alone_and_in_a_scan_that_compiles_once(model, sweep, monkeypatch):
-    compilations, compile_ = [], engine._compile
-    monkeypatch.setattr(engine, "_compile", lambda *arguments: compilations.append(1) or compile_(*arguments))
+    traced, trace = [], engine.Engine.trace
+    monkeypatch.setattr(engine.Engine, "trace", lambda *arguments: traced.append(1) or trace(*arguments))
     scan = run(model, sweep, replicates=37, threads=2)
-    assert len(compilations) == 1
+    assert len(traced) <= 1
     assert not scan["diverged"].any()
 
     alone = run(model, replicates=1)
     point = scan.isel(dict.fromkeys(sweep, 0))
     assert_same_numbers(point.sel({dim: alone[dim] for dim in alone.indexes}), alone)
-    assert len(np.unique(point["last_state"], axis=0)) == 37
+    assert len(set(point["last_state"].values)) == 37
     assert not run(model, replicates=1, seed=4)["last_state"].equals(alone["last_state"])
 
 

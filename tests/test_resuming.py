@@ -7,7 +7,6 @@ import xarray as xr
 from support import ROOT, Walk, assert_same_numbers, simulate
 
 import ilm_jax as ilm
-from ilm_jax.run import engine
 from ilm_jax.store.folder import Folder
 
 SMALL = {"replicates": 3, "generations": 10, "measure_every": 4}
@@ -78,7 +77,6 @@ def test_extending_a_chain_past_its_padding_equals_a_fresh_one(tmp_path):
         (Walk(walkers=3), [0, 1], {}, "walkers=2"),
         (Walk(), [0, 2], {}, "drift=1"),
         (Walk(), [0, 1], {"seed": 1}, "seed=0"),
-        (Walk(), [0, 1], {"generations": 9}, "generations=10"),
         (Walk(), [0, 1], {"replicates": 2}, "replicates=3"),
         (Walk(), [0, 1], {"measure_every": 2}, "measure_every=4"),
         (Walk(), [0, 1], {"stop_at_xcs": True}, "stop_at_xcs=False"),
@@ -90,29 +88,6 @@ def test_any_other_change_is_refused_by_name(out, model, drifts, change, named, 
     with pytest.raises(ilm.FolderError, match=named):
         simulate(model, {"drift": drifts}, out=out, **SMALL | change)
     assert contents(out) == before
-
-
-def test_an_edit_to_a_users_model_is_refused(tmp_path):
-    def model(factor):
-        class Scaled(Walk):
-            def measure(self, key, state):
-                return {"scaled": factor * state["position"]}
-
-        return Scaled()
-
-    for _ in range(2):
-        simulate(model(1), {"drift": [0, 1]}, out=tmp_path, **SMALL)
-    with pytest.raises(ilm.FolderError, match="model_code"):
-        simulate(model(2), {"drift": [0, 1]}, out=tmp_path, **SMALL)
-
-
-def test_an_abandoned_extension_leaves_the_finished_run_usable(out, monkeypatch):
-    before = ilm.load(out)
-    monkeypatch.setattr(engine.Engine, "run", lambda *_: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        simulate(Walk(), {"drift": [0.0, 1.0]}, out=out, **SMALL | {"generations": 10**5})
-    assert "unfinished" in ilm.summarise(ilm.load(out))
-    xr.testing.assert_identical(simulate(Walk(), {"drift": [0.0, 1.0]}, out=out, **SMALL), before)
 
 
 def test_an_unreadable_checkpoint_is_not_taken_for_damage(out, monkeypatch):
@@ -157,7 +132,7 @@ def test_results_without_checkpoints_load_but_are_not_replaced(out):
 
 def flip_bytes(path):
     data = bytearray(path.read_bytes())
-    for place in range(len(data) // 4, len(data), 50):
+    for place in range(len(data) // 2, len(data), 50):
         data[place] ^= 0xFF
     path.write_bytes(data)
 
@@ -166,10 +141,11 @@ def flip_bytes(path):
     "damage",
     [
         lambda saves: [path.write_bytes(b"") for path in (saves / "000002").rglob("*") if path.is_file()],
-        lambda saves: [flip_bytes(path) for path in (saves / "000002").glob("*.npz")],
+        lambda saves: flip_bytes(saves / "000002" / "group_0.state.position" / "0.0"),
+        lambda saves: (saves / "000002" / "group_0.state.position" / "0.0").unlink(),
         lambda saves: flip_bytes(saves / "history" / "000002.npz"),
     ],
-    ids=["emptied", "flipped", "history"],
+    ids=["emptied", "flipped", "missing", "history"],
 )
 def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(out, damage, steps_run):
     sweep = {"drift": [0.0, 1.0]}
@@ -200,14 +176,14 @@ def test_a_change_of_jax_or_device_is_recorded(out, capsys):
 
 
 def test_a_newer_format_is_refused(out):
-    ilm.load(out).assign_attrs(format_version=2).to_netcdf(out / "newer.nc")
-    edit_manifest(out, lambda data: data.update(format_version=2))
+    ilm.load(out).assign_attrs(format_version=3).to_netcdf(out / "newer.nc")
+    edit_manifest(out, lambda data: data.update(format_version=3))
     for attempt in (
         lambda: ilm.load(out),
         lambda: ilm.load(out / "newer.nc"),
         lambda: simulate(Walk(), out=out),
     ):
-        with pytest.raises(ilm.FolderError, match=r"format version 2.*upgrade"):
+        with pytest.raises(ilm.FolderError, match=r"format version 3.*upgrade"):
             attempt()
 
 

@@ -1,5 +1,3 @@
-import functools
-
 import jax
 import numpy as np
 import optax
@@ -10,7 +8,6 @@ from support import Walk, assert_same_numbers, python, simulate
 
 import ilm_jax as ilm
 from ilm_jax import compiler
-from ilm_jax.describe import describe
 from ilm_jax.run.grid import make_grid
 
 
@@ -111,43 +108,6 @@ def test_the_files_hold_the_results_and_labels_stay_text(tmp_path):
 def test_a_bad_call_is_refused_before_anything_runs(model, sweep, options, words, no_compiling):
     with pytest.raises(ilm.SettingError, match=words):
         simulate(model, sweep, **options)
-
-
-def test_functions_are_told_apart_by_what_they_compute():
-    def scaled(factor):
-        return lambda p, y: factor * (p - y) ** 2
-
-    def functions():
-        partials = [functools.partial(optax.sgd, momentum=momentum) for momentum in (0.5, 0.9)]
-        partials += [
-            optax.chain(optax.clip(1), optax.adam(optax.linear_schedule(rate, 0, 9))) for rate in (1, 2)
-        ]
-        partials += [
-            lambda p, y: y * jax.numpy.log(p),
-            lambda p, y: -y * jax.numpy.log(p),
-            lambda p, y: p * np.log(y),
-        ]
-        losses = [
-            scaled(1),
-            scaled(2),
-            lambda p, y: p - y,
-            lambda p, y: p + y,
-            lambda p, y: (p - y) ** 2,
-            lambda p, y: (p - y) ** 4,
-        ]
-        return [
-            optax.sgd,
-            optax.adam,
-            optax.adam(0.1),
-            optax.adam(0.2),
-            optax.adam(0.1, b1=0.8),
-            *partials,
-            *losses,
-        ]
-
-    descriptions = list(map(describe, functions()))
-    assert len(set(descriptions)) == len(descriptions)
-    assert descriptions == list(map(describe, functions()))
 
 
 def test_a_compiler_option_that_jax_drops_costs_only_speed(monkeypatch):

@@ -12,14 +12,14 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from ilm_jax.analysis import panels, portraits
-from ilm_jax.analysis.summary import main_measures, measure_title, scalar_measures
+from ilm_jax.analysis.summary import at_each_end, main_measures, measure_title, own_measures, scalar_measures
 from ilm_jax.atomic import replacing
 from ilm_jax.errors import SettingError
-from ilm_jax.results.selection import scan_axes, some_points, with_replicates
+from ilm_jax.results.selection import goal_of, scan_axes, some_points, stops_early, with_replicates
 from ilm_jax.settings import impossible, one_of
+from ilm_jax.store.folder import FIGURE_FORMATS, FIGURE_MARK
 
 KINDS = ("auto", "time", "loss", "language", "cube")
-FORMATS = ("png", "pdf", "svg")
 _MOST_ROWS = 8
 
 
@@ -36,12 +36,14 @@ def plot(result: xr.Dataset, kind: str = "auto", measures: Sequence[str] | None 
     result = with_replicates(result)
     result = result.isel({axis: 0 for axis in scan_axes(result) if result.sizes[axis] == 1})
     if kind in portraits.KINDS:
+        if measures:
+            raise SettingError(f"`kind={kind}` draws no `measures`: drop one of them.")
         return portraits.KINDS[kind](result)
     clock, axes = result.attrs["clock"], scan_axes(result)
     values = [_variable(result, name) for name in measures or main_measures(result)]
     # Where lineages stop early, a mean at one time would be of the slow ones only.
-    stopped_early = result.attrs.get("stop_at_xcs")
-    if clock not in result.dims and (stopped_early or not axes):
+    stopped_early = stops_early(result)
+    if clock not in result.dims and (stopped_early or not axes or kind == "time"):
         raise SettingError(f"These results cannot be drawn at one {clock}: leave the {clock} unselected.")
     figure: Figure
     if not values:
@@ -53,7 +55,7 @@ def plot(result: xr.Dataset, kind: str = "auto", measures: Sequence[str] | None 
     elif kind == "time" or not axes or (stopped_early and measures):
         figure = _against_time(values, axes, with_mean=not stopped_early)
     elif stopped_early:
-        figure = _against_axes(_time_to_xcs(result), axes)
+        figure = _against_axes(_outcomes(result), axes)
     elif len(axes) == 1 and not panels.is_numeric(result[axes[0]]):
         figure = _against_time(values, axes, with_mean=True)
     else:
@@ -65,13 +67,13 @@ def plot(result: xr.Dataset, kind: str = "auto", measures: Sequence[str] | None 
     return figure
 
 
-def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:
-    """Writes PNG, PDF or SVG, as the name ends."""
+def save_figure(figure: Figure, path: str | os.PathLike[str], creator: str = FIGURE_MARK) -> None:
+    """Writes PNG, PDF or SVG, as the name ends. `creator` goes in the file's metadata."""
     path = Path(path)
-    if (file_format := path.suffix[1:].lower()) not in FORMATS:
+    if (file_format := path.suffix[1:].lower()) not in FIGURE_FORMATS:
         raise impossible("out", path, "a file name that ends in .png, .pdf or .svg")
     with replacing(path) as draft:
-        figure.savefig(draft, format=file_format, dpi=150)
+        figure.savefig(draft, format=file_format, dpi=150, metadata={"Creator": creator})
 
 
 def _variable(result: xr.Dataset, name: str) -> xr.DataArray:
@@ -80,17 +82,19 @@ def _variable(result: xr.Dataset, name: str) -> xr.DataArray:
     )
 
 
-def _time_to_xcs(result: xr.Dataset) -> list[xr.DataArray]:
-    limit = result.attrs["generations"]
-    ended = result["reached_xcs"] | result["diverged"] | (result["last_generation"] == limit)
-    capped = (
-        result["xcs_generation"]
-        .fillna(limit)
-        .where(ended)
-        .assign_attrs(long_name=f"generations to XCS, capped at {limit}")
-    )
-    share = result["reached_xcs"].where(ended).mean("replicate").expand_dims("replicate", -1)
-    return [capped, share.assign_attrs(long_name="share that reached XCS")]
+def _outcomes(result: xr.Dataset) -> list[xr.DataArray]:
+    """Of lineages that stopped at their goal: when, how many, and a user's measures there."""
+    clock, goal = result.attrs["clock"], str(goal_of(result))
+    limit, reached, title = result.attrs[f"{clock}s"], result[f"reached_{goal}"], measure_title(result, goal)
+    ended = (reached == 1) | result["diverged"] | (result[f"last_{clock}"] == limit)
+    capped = result[f"{goal}_{clock}"].fillna(limit).where(ended)
+    share = reached.where(ended).mean("replicate").expand_dims("replicate", -1)
+    own = {
+        f"{measure_title(result, name)} at the end": at_each_end(result, name)
+        for name in own_measures(result)
+    }
+    titled = {f"{clock}s to {title}, capped at {limit}": capped, f"share that reached {title}": share, **own}
+    return [values.assign_attrs(long_name=title) for title, values in titled.items()]
 
 
 def _rows(values: list[xr.DataArray], axes: list[str]) -> tuple[Figure, list[tuple[Any, xr.DataArray]]]:

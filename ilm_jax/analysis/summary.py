@@ -3,20 +3,25 @@
 import xarray as xr
 
 from ilm_jax.analysis.statistics import standard_deviation
-from ilm_jax.results.selection import scan_axes, some_points, with_replicates
+from ilm_jax.results.selection import goal_of, scan_axes, some_points, stops_early, with_replicates
 
 _MOST_ROWS = 16
 _HEADLINES = (
     *("expressivity", "round_trip", "compositionality", "stability"),
     *("similarity_a", "similarity_b", "agreement_within", "agreement_between", "apd", "alo"),
 )
+_CHAIN_DETAILS = (
+    *("raw_expressivity", "raw_compositionality", "raw_stability", "intelligibility", "distinct_languages"),
+    *("simple_compositionality", "positional_disentanglement", "topographic_similarity"),
+)
+"""What a chain records, but shows only when asked."""
 
 
 def scalar_measures(result: xr.Dataset) -> list[str]:
     """The variables that have one number for each lineage and time."""
-    clock = result.attrs["clock"]
+    clock, goal = result.attrs["clock"], goal_of(result)
     dims = {*result["diverged"].dims, clock} & set(result.dims)
-    outcomes = ("diverged", f"last_{clock}", "reached_xcs", "xcs_generation")
+    outcomes = ("diverged", "last_state", f"last_{clock}", f"reached_{goal}", f"{goal}_{clock}")
     return [
         str(name)
         for name, values in result.data_vars.items()
@@ -24,41 +29,65 @@ def scalar_measures(result: xr.Dataset) -> list[str]:
     ]
 
 
+def own_measures(result: xr.Dataset) -> list[str]:
+    """The scalars that a user's model adds to the library's."""
+    known = (*_HEADLINES, goal_of(result), *(_CHAIN_DETAILS if "raw_compositionality" in result else ()))
+    return [name for name in scalar_measures(result) if name not in known]
+
+
 def main_measures(result: xr.Dataset) -> list[str]:
-    """The measures to show first: the papers' own, or every scalar of a user's model."""
+    """The measures to show first: the papers' own, and then a user's."""
     scalars = scalar_measures(result)
-    return [name for name in _HEADLINES if name in scalars and result[name].notnull().any()] or scalars
+    headlines = [name for name in _HEADLINES if name in scalars and result[name].notnull().any()]
+    return headlines + own_measures(result) or scalars
 
 
 def measure_title(result: xr.Dataset, name: str) -> str:
-    title = name.upper() if name in ("apd", "alo") else name.replace("_", " ")
-    return f"{title} (estimated)" if "estimate" in result[name].attrs else title
+    title = name.upper() if name in ("apd", "alo", "xcs") else name.replace("_", " ")
+    return f"{title} (estimated)" if name in result and "estimate" in result[name].attrs else title
+
+
+def at_each_end(result: xr.Dataset, name: str) -> xr.DataArray:
+    """A measure at the last time, or when each lineage stopped at its goal if that was sooner."""
+    clock, values = result.attrs["clock"], result[name]
+    if clock not in values.dims:
+        return values
+    if not stops_early(result):
+        return values.isel({clock: -1})
+    last = values[clock].max()
+    end = result[f"{goal_of(result)}_{clock}"].fillna(last).clip(max=last)
+    return values.where(values[clock] == end).max(clock).assign_attrs(values.attrs)
 
 
 def summarise(result: xr.Dataset) -> str:
-    """The mean and standard deviation at the last time, or the time to XCS, for each point of the scan."""
+    """For each point: the mean and standard deviation at the last time, and the time to the goal."""
     result, clock = with_replicates(result), result.attrs["clock"]
-    last = result.isel({clock: -1}, missing_dims="ignore")
-    stopped_early = result.attrs.get("stop_at_xcs")
-    measures = [] if stopped_early else main_measures(result)
+    time = result[clock].values.flat[-1].item()
+    if not stops_early(result):
+        measures = main_measures(result)
+    else:
+        measures = own_measures(result) if clock in result.dims else []
     rows = []
     for where in some_points(result, scan_axes(result), _MOST_ROWS):
-        point = last.sel(where)
-        means = {measure_title(result, name): _mean_and_spread(point[name]) for name in measures}
-        rows.append(where | means | _xcs_columns(point))
-    widths = {name: max(len(name), *(len(str(row[name])) for row in rows)) for name in rows[0]}
-    table = [
-        "  ".join(str(row[name]).ljust(width) for name, width in widths.items()).rstrip()
-        for row in [{name: name for name in widths}, *rows]
-    ]
-    replicates = result.sizes["replicate"]
-    what = "Mean (sd) of" if measures else "Out of"
-    lines = [
-        f"{what} {replicates} replicate{'s' * (replicates > 1)}, "
-        f"{'at' if measures else 'by'} {clock} {last[clock].item()}:",
-        *table,
-    ]
-    if (points := result["diverged"].size // replicates) > len(rows):
+        point = result.sel(where)
+        means = [
+            (measure_title(result, name), _mean_and_spread(at_each_end(point, name))) for name in measures
+        ]
+        rows.append([*where.items(), *means, *_goal_columns(point, time).items()])
+    cells = [[title for title, _ in rows[0]], *([str(value) for _, value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+    count = result.sizes["replicate"]
+    replicates = f"{count} replicate{'s' * (count > 1)}"
+    if not measures:
+        heading = f"Out of {replicates}, by {clock} {time}:"
+    elif stops_early(result):
+        heading = f"Mean (sd) of {replicates}, each where it stopped, by {clock} {time}:"
+    else:
+        heading = f"Mean (sd) of {replicates}, at {clock} {time}:"
+    lines = [heading, *table]
+    if (points := result["diverged"].size // count) > len(rows):
         lines.append(f"These are {len(rows)} of the scan's {points} points.")
     if not result.attrs["finished"]:
         lines.append("The run is unfinished, so some lineages have not got this far.")
@@ -70,20 +99,24 @@ def summarise(result: xr.Dataset) -> str:
 
 
 def _mean_and_spread(values: xr.DataArray) -> str:
-    if not values.count():
+    """Says how many it is of, if some have no value."""
+    if not (count := int(values.count())):
         return "-"
-    return f"{values.mean().item():.3f}" + (
-        f" ({standard_deviation(values).item():.3f})" if values.count() > 1 else ""
-    )
+    spread = f" ({standard_deviation(values).item():.3f})" if count > 1 else ""
+    return f"{values.mean().item():.3f}{spread}" + f" of {count}" * (count < values.size)
 
 
-def _xcs_columns(point: xr.Dataset) -> dict[str, str]:
-    if "reached_xcs" not in point:
+def _goal_columns(point: xr.Dataset, time: int) -> dict[str, str]:
+    if (goal := goal_of(point)) is None:
         return {}
-    if "measure_sample" in point.coords and point["measure_sample"]:
-        return {"reached XCS": "unknown", "median generation": "-"}
-    median = point["xcs_generation"].fillna(float("inf")).median().item()
-    return {
-        "reached XCS": f"{int(point['reached_xcs'].sum())} of {point.sizes['replicate']}",
-        "median generation": f"{median:g}" if median < float("inf") else f"over {point.attrs['generations']}",
-    }
+    clock, title, count = point.attrs["clock"], measure_title(point, goal), point.sizes["replicate"]
+    first = point[f"{goal}_{clock}"]
+    first = first.where(first <= time, float("inf"))
+    median = first.median().item()
+    columns = {f"reached {title}": f"{int((first <= time).sum())} of {count}"}
+    # A lineage may lose its goal again, unless it stops there.
+    if goal in point and not stops_early(point):
+        now = at_each_end(point, goal)
+        columns[f"{title} now"] = f"{int(now.sum())} of {int(now.count())}"
+    columns[f"median {clock}"] = f"{median:g}" if median <= time else f"over {time}"
+    return dict.fromkeys(columns, "unknown") if point[f"reached_{goal}"].isnull().any() else columns

@@ -8,7 +8,7 @@ import xarray as xr
 
 from ilm_jax.analysis.statistics import standard_deviation
 from ilm_jax.errors import SettingError
-from ilm_jax.results.selection import setting_of
+from ilm_jax.results.selection import goal_of, setting_of
 
 
 class Line(NamedTuple):
@@ -25,12 +25,13 @@ def generations_to_xcs(result: xr.Dataset) -> xr.Dataset:
 
     `reached` is the share that got there. `mean` is NaN unless all did, and `median` unless most did.
     `capped_mean` counts the others at the run's length, so it is a lower bound on the mean.
+    All are NaN at a point whose measures are sampled, where XCS cannot be known.
     """
-    capped, times = _capped(result), result["xcs_generation"]
+    capped, (reached, times) = _capped(result), _first_times(result)
     median = times.fillna(np.inf).median("replicate")
     return xr.Dataset(
         {
-            "reached": result["reached_xcs"].mean("replicate"),
+            "reached": reached.mean("replicate"),
             "mean": times.mean("replicate", skipna=False),
             "median": median.where(np.isfinite(median)),
             "capped_mean": capped.mean("replicate"),
@@ -44,7 +45,9 @@ def best_bottleneck(result: xr.Dataset) -> xr.Dataset:
     if "bottleneck" not in result.dims:
         raise SettingError("Finding the best bottleneck needs a scan over `bottleneck`.")
     summary = generations_to_xcs(result)
-    best = summary.isel(bottleneck=summary["capped_mean"].argmin("bottleneck")).reset_coords("bottleneck")
+    best = summary.isel(bottleneck=summary["capped_mean"].fillna(np.inf).argmin("bottleneck")).reset_coords(
+        "bottleneck"
+    )
     return best.where(summary["reached"].max("bottleneck") > 0)
 
 
@@ -80,8 +83,9 @@ def fit_bottleneck_line(
     return Line(float(slopes[0]), float(intercepts[0]), slope_interval, intercept_interval)
 
 
-def _capped(result: xr.Dataset) -> xr.DataArray:
-    if "xcs_generation" not in result:
+def _first_times(result: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray]:
+    """Whether each lineage reached its goal, and when."""
+    if (goal := goal_of(result)) is None:
         raise SettingError(
             "These results have no XCS generations, which need an iterated model and exact measures."
         )
@@ -89,4 +93,9 @@ def _capped(result: xr.Dataset) -> xr.DataArray:
         raise SettingError(
             "This run is unfinished, so its lineages have had unequal chances: finish it first."
         )
-    return result["xcs_generation"].fillna(result.attrs["generations"])
+    return result[f"reached_{goal}"], result[f"{goal}_{result.attrs.get('clock', 'generation')}"]
+
+
+def _capped(result: xr.Dataset) -> xr.DataArray:
+    reached, times = _first_times(result)
+    return times.fillna(result.attrs[f"{result.attrs.get('clock', 'generation')}s"]).where(reached.notnull())

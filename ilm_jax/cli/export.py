@@ -1,6 +1,6 @@
 """Writes one lineage's last language as a CSV file, which score and --initial read."""
 
-from pathlib import Path
+import os
 
 from absl import flags
 
@@ -18,7 +18,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def execute(values: flags.FlagValues, arguments: list[str], folder: str) -> None:
-    if Path(values.out).exists() and not values.overwrite:
+    if os.path.exists(os.path.expanduser(values.out)) and not values.overwrite:
         raise FolderError(f"{values.out} exists: choose another `out`, or replace it with `overwrite`.")
 
     from ilm_jax.cli.values import parse_choices

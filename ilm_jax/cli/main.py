@@ -1,5 +1,6 @@
 """Choosing a command, parsing its flags, and turning problems into one-line messages."""
 
+import contextlib
 import importlib
 import os
 import re
@@ -12,7 +13,7 @@ from typing import Any, NoReturn
 
 from absl import flags
 
-from ilm_jax import errors
+from ilm_jax import __version__, errors
 
 _COMMANDS = {
     "run": "Run an iterated learning model.",
@@ -29,6 +30,8 @@ _USAGE = "\n".join(
     ]
 )
 _HELP = {"-h", "--help", "--helpfull", "--helpshort"}
+_BROKEN_PIPE = 141
+"""The status of a command that SIGPIPE has ended."""
 
 
 def main() -> None:
@@ -36,6 +39,10 @@ def main() -> None:
     errors.tell_with(as_flags)
     try:
         dispatch(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader, such as head, has all that it wants.
+        _leave("", _BROKEN_PIPE)
     except errors.IlmError as error:
         _leave(f"Error: {error}", 2 if isinstance(error, errors.SettingError) else 1)
     except MemoryError:
@@ -52,7 +59,7 @@ def dispatch(arguments: list[str]) -> None:
         return
     name = arguments[0]
     if name == "--version":
-        print(importlib.import_module("importlib.metadata").version("ilm-jax"))
+        print(__version__)
         return
     if name not in _COMMANDS:
         raise errors.SettingError(f"{name!r} is not a command: begin with one of {', '.join(_COMMANDS)}.")
@@ -102,9 +109,9 @@ def _show_warning(message: Any, *details: Any, **more: Any) -> None:
 
 
 def _leave(message: str, status: int) -> NoReturn:
-    if message:
-        print(as_flags(message), file=sys.stderr)
-    sys.stdout.flush()
-    sys.stderr.flush()
+    with contextlib.suppress(BrokenPipeError):
+        if message:
+            print(as_flags(message), file=sys.stderr, flush=True)
+        sys.stdout.flush()
     # An ordinary exit would wait for chunks still in flight, and for other hosts.
     os._exit(status)

@@ -2,6 +2,7 @@
 
 import inspect
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -65,7 +66,8 @@ def run_scan(
     values: flags.FlagValues, arguments: list[str], kind: type[Model], settings: dict[str, Any]
 ) -> None:
     started = time.monotonic()
-    sweep = {name: value for name, value in settings.items() if isinstance(value, list)}
+    axes = [name for name, value in settings.items() if isinstance(value, list)]
+    sweep = {name: settings[name] for name in _in_flagfile_order(axes, values, arguments)}
     model = kind(**{name: value for name, value in settings.items() if name not in sweep})
     # Flags of the same names are the call's options.
     options: dict[str, Any] = {
@@ -91,6 +93,14 @@ def run_scan(
         raise IlmError("Every lineage diverged, so there is nothing to score: lower `learning_rate`.")
 
 
+def _in_flagfile_order(axes: list[str], values: flags.FlagValues, arguments: list[str]) -> list[str]:
+    """A run's flags.txt lists its dimensions in their order."""
+    from_files = Counter(values.read_flags_from_files(arguments[1:]))
+    from_files.subtract(arguments)
+    listed = [flag.lstrip("-").partition("=")[0] for flag, count in from_files.items() if count > 0]
+    return sorted(axes, key=lambda name: listed.index(name) if name in listed else len(listed))
+
+
 def _flag_fields(kind: type[Model]) -> dict[str, Any]:
     return {name: field for name, field in setting_fields(kind).items() if field.metadata["help"]}
 
@@ -107,7 +117,7 @@ def _default_folder(
             and Path(path or following).name == folder.flags.name
             and folder.manifest.exists()
         ):
-            if folder.flags.read_text(encoding="utf-8") == FROM_PYTHON:
+            if FROM_PYTHON in folder.flags.read_text(encoding="utf-8"):
                 raise SettingError(FROM_PYTHON.strip("# \n"))
             return folder.path
     request = [

@@ -89,10 +89,10 @@ def _score_table(values: flags.FlagValues, path: str) -> None:
 
 
 def _figure_path(values: flags.FlagValues) -> Path:
-    from ilm_jax.analysis.figures import FORMATS
+    from ilm_jax.store.folder import FIGURE_FORMATS
 
     path = Path(values.figure).expanduser()
-    if path.suffix[1:].lower() not in FORMATS:
+    if path.suffix[1:].lower() not in FIGURE_FORMATS:
         raise SettingError(f"`figure={path}` is not allowed: use a name that ends in .png, .pdf or .svg.")
     if path.exists() and not values.overwrite:
         raise FolderError(f"{path} exists: choose another `figure`, or replace it with `overwrite`.")

@@ -32,8 +32,11 @@ def parse_choices(texts: list[str] | None, result: "xr.Dataset") -> dict[str, An
             name, equals, value = part.partition("=")
             if not equals:
                 raise impossible("at", text, "a setting and its value, such as bottleneck=50")
-            is_text = name in result.coords and result[name].dtype.kind in "UO"
-            choices[name] = value if is_text else _scalar(value)
+            if name in choices:
+                raise SettingError(f"`at` chooses {name} twice: give it one value.")
+            kind = result[name].dtype.kind if name in result.coords else ""
+            flag = {"true": True, "false": False}.get(value.lower(), value)
+            choices[name] = value if kind in ("U", "O") else flag if kind == "b" else _scalar(value)
     return choices
 
 
@@ -50,9 +53,11 @@ def _range(name: str, text: str) -> list[Any]:
         start, stop, step = (
             Decimal(part) for part in (text if text.count(":") == 2 else f"{text}:1").split(":")
         )
+        if not step.is_finite():
+            raise ValueError
         count = int(((stop - start) / step).to_integral_value("ROUND_FLOOR")) + 1
     except (InvalidOperation, ValueError, ArithmeticError):
-        raise impossible(name, text, "a range such as 10:150:10, with a step other than 0") from None
+        raise impossible(name, text, "a range such as 10:150:10, with a finite step other than 0") from None
     if count < 1:
         raise SettingError(
             f"`{name}={text}` is an empty range: use start:stop:step, "

@@ -1,89 +1,134 @@
 """A ledger as an xarray Dataset."""
 
+import base64
 import json
-from typing import Any
+from collections.abc import Collection
 
 import numpy as np
 import xarray as xr
 
-from ilm_jax.run.chunk import DIVERGED
-from ilm_jax.run.grid import uniform
+from ilm_jax.describe import Label, uniform
 from ilm_jax.store.ledger import Ledger
-from ilm_jax.store.manifest import Manifest
+from ilm_jax.store.manifest import DIVERGED, Manifest
+
+INTEGER = "integer"
+"""The attribute of a variable whose floats all hold integers, or NaN."""
 
 
 def to_dataset(ledger: Ledger, with_states: bool) -> xr.Dataset:
     """Shares the ledger's memory wherever it can."""
     manifest, request = ledger.manifest, ledger.request
     clock, grid_shape = request.clock, tuple(map(len, manifest.axes.values()))
+    taken = {*manifest.variables, *manifest.coordinates, *request.own_names()}
+    axes = {_unclashed(name, taken): labels for name, labels in manifest.axes.items()}
 
-    def unclashed(name: str) -> str:
-        """A setting, such as the loss function, may share its name with a measure."""
-        return f"{name}_setting" if name in manifest.variables or name in manifest.coordinates else name
-
-    axes = {unclashed(name): labels for name, labels in manifest.axes.items()}
-
-    def variable(by_lineage: np.ndarray, *dims: str, **attrs: Any) -> xr.Variable:
-        by_point = by_lineage.reshape(len(manifest.points), request.replicates, *by_lineage.shape[1:])
+    def variable(by_lineage: np.ndarray, *dims: str, **attrs: object) -> xr.Variable:
+        by_point = by_lineage.reshape(len(manifest.ids), request.replicates, *by_lineage.shape[1:])
         by_cell = by_point if len(manifest.cells) == len(by_point) else by_point[manifest.cells]
         return xr.Variable(
             (*axes, "replicate", *dims), by_cell.reshape(grid_shape + by_cell.shape[1:]), attrs
         )
 
-    flags = (DIVERGED, request.goal)
+    whole = {INTEGER: np.int32(1)}
     variables = {
-        name: variable(values, clock, *manifest.variables[name], **manifest.annotations.get(name, {}))
-        for name, values in ledger.values.items()
-        if name not in flags
+        name: variable(
+            ledger.values[name], clock, *facts.dims, **facts.attributes, **(whole if facts.is_integer else {})
+        )
+        for name, facts in manifest.variables.items()
+        if name != DIVERGED
     }
     variables[f"last_{clock}"] = variable(ledger.reached)
     variables[DIVERGED] = variable((ledger.values[DIVERGED] == 1).any(1))
     if request.goal in ledger.values:
         met = ledger.values[request.goal] == 1
-        variables[f"reached_{request.goal}"] = variable(met.any(1))
-        variables[f"{request.goal}_{clock}"] = variable(
-            np.where(met.any(1), ledger.times[met.argmax(1)], np.nan)
-        )
+        variables[f"reached_{request.goal}"] = variable(_where_known(met.any(1), ledger))
+        first_time = np.where(met.any(1), ledger.times[met.argmax(1)], np.nan)
+        variables[f"{request.goal}_{clock}"] = variable(first_time, **whole)
     if with_states:
         layouts = json.dumps([group.layout for group in manifest.groups])
-        variables["last_state"] = variable(ledger.states, "state_byte", layouts=layouts)
+        variables["last_state"] = variable(states_as_text(ledger.states), layouts=layouts)
 
-    constant, varying = _settings(manifest, grid_shape)
+    facts = _facts(ledger)
+    constant, varying = _settings(ledger, grid_shape)
     following = {
-        unclashed(name): (list(map(unclashed, values.dims)), values.values)
+        _unclashed(name, taken - {"state_layout"}): (
+            [_unclashed(str(dim), taken) for dim in values.dims],
+            values.values,
+        )
         for name, values in varying.items()
     }
-    coordinates = {"replicate": np.arange(request.replicates), clock: ledger.times}
-    attrs = {
-        **constant,
+    coordinates = {
+        dim: np.arange(labels.start, labels.stop) if isinstance(labels, range) else labels
+        for dim, labels in manifest.coordinates.items()
+    }
+    attrs = {_unclashed(name, facts): value for name, value in constant.items()} | facts
+    return xr.Dataset(
+        variables,
+        {**axes, "replicate": np.arange(request.replicates), clock: ledger.times, **coordinates, **following},
+        {name: as_attribute(value) for name, value in attrs.items()},
+    )
+
+
+def states_as_text(rows: np.ndarray) -> np.ndarray:
+    """One string for each state, so that its bytes are not a dimension of the results."""
+    texts = [base64.b64encode(row.tobytes()).decode() for row in rows.reshape(-1, rows.shape[-1])]
+    return np.array(texts, object).reshape(rows.shape[:-1])
+
+
+def as_attribute(value: object) -> object:
+    """netCDF has no booleans, and R warns of each 64-bit integer."""
+    if isinstance(value, int | np.integer):
+        return (
+            np.int32(value)
+            if abs(int(value)) < 2**31
+            else np.int64(value)
+            if abs(int(value)) < 2**63
+            else str(value)
+        )
+    return value
+
+
+def _unclashed(name: str, taken: Collection[str]) -> str:
+    """A setting may share its name with a measure, as `loss` does, or with something of the run's."""
+    return f"{name}_setting" if name in taken else name
+
+
+def _where_known(reached: np.ndarray, ledger: Ledger) -> np.ndarray:
+    """NaN at the points that do not measure their goal. The values stay booleans if there are none."""
+    goal, scored = ledger.values[str(ledger.request.goal)], ledger.values[DIVERGED] == 0
+    by_point = (len(ledger.ids), -1)
+    unknown = scored.reshape(by_point).any(1) & np.isnan(goal).reshape(by_point).all(1)
+    return (
+        np.where(np.repeat(unknown, ledger.request.replicates), np.nan, reached) if unknown.any() else reached
+    )
+
+
+def _facts(ledger: Ledger) -> dict[str, Label]:
+    manifest, request = ledger.manifest, ledger.request
+    attachments = [group.attachments for group in manifest.groups]
+    return {
         **request.flags(),
         **manifest.environments[-1],
         "environments": json.dumps(manifest.environments),
-        "clock": clock,
+        "clock": request.clock,
+        "goal": request.goal or "",
         "finished": bool(ledger.finished().all()),
-        "scan_id": manifest.scan_id,
+        "scan_id": manifest.scan_id(),
         "format_version": manifest.format_version,
+        **({"attachments": json.dumps(attachments)} if any(attachments) else {}),
     }
-    # netCDF attributes cannot hold booleans.
-    attrs = {name: int(value) if isinstance(value, bool) else value for name, value in attrs.items()}
-    return xr.Dataset(variables, {**axes, **coordinates, **manifest.coordinates, **following}, attrs)
 
 
-def _settings(manifest: Manifest, grid_shape: tuple[int, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _settings(ledger: Ledger, grid_shape: tuple[int, ...]) -> tuple[dict[str, Label], dict[str, xr.Variable]]:
     """Settings that are the same everywhere, and those that follow some axes."""
-    by_point = [dict(point) for point in manifest.points]
-    for number, group in enumerate(manifest.groups):
-        naive = {f"naive_{name}": value for name, value in (group.baseline or {}).items()}
-        for point in group.points:
-            by_point[point] |= {"kernel": group.kernel, "state_layout": number, **naive}
-    by_cell = [
-        by_point[point] | extra for point, extra in zip(manifest.cells, manifest.shorthands, strict=True)
-    ]
+    manifest = ledger.manifest
+    by_point = _by_point(manifest)
+    by_cell = [by_point[point] | shown for point, shown in zip(manifest.cells, manifest.shown, strict=True)]
+    names = dict.fromkeys(name for cell in by_cell for name, value in cell.items() if value is not None)
     constant, varying = {}, {}
-    for name in dict.fromkeys(name for cell in by_cell for name in cell if name not in manifest.axes):
-        values = xr.Variable(
-            manifest.axes, np.reshape(uniform([cell.get(name) for cell in by_cell]), grid_shape)
-        )
+    for name in [name for name in names if name not in manifest.axes]:
+        labels = np.array(uniform([cell.get(name) for cell in by_cell]))
+        values = xr.Variable(manifest.axes, labels.reshape(grid_shape))
         for dim in manifest.axes:
             if values.broadcast_equals(values[{dim: 0}]):
                 values = values[{dim: 0}]
@@ -92,3 +137,19 @@ def _settings(manifest: Manifest, grid_shape: tuple[int, ...]) -> tuple[dict[str
         else:
             constant[name] = values.values.item()
     return constant, varying
+
+
+def _by_point(manifest: Manifest) -> list[dict[str, Label]]:
+    """Each point's settings, with what the driver chose or computed for it."""
+    own_names = {name for point in manifest.ids for name in manifest.settings[point]}
+    by_id = {}
+    for number, group in enumerate(manifest.groups):
+        for point, key in zip(group.ids, group.baseline_keys, strict=True):
+            extras: dict[str, Label] = {"kernel": group.kernel}
+            extras |= {f"naive_{name}": value for name, value in group.baselines.get(key, {}).items()}
+            # A user's setting keeps its name.
+            extras = {
+                f"ilm_jax_{name}" if name in own_names else name: value for name, value in extras.items()
+            }
+            by_id[point] = manifest.settings[point] | extras | {"state_layout": number}
+    return [by_id[point] for point in manifest.ids]

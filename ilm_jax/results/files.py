@@ -1,118 +1,123 @@
 """The files that a run leaves for people: writing them, and loading them again."""
 
 import os
+from collections.abc import Hashable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ilm_jax.atomic import replacing
-from ilm_jax.errors import FolderError
-from ilm_jax.results.dataset import to_dataset
+from ilm_jax.errors import FolderError, tell
+from ilm_jax.results import version_1
+from ilm_jax.results.dataset import INTEGER, to_dataset
 from ilm_jax.results.selection import scan_axes
 from ilm_jax.store.checkpoints import Checkpoints
 from ilm_jax.store.folder import Folder
-from ilm_jax.store.ledger import NOT_STARTED, Ledger
+from ilm_jax.store.ledger import Ledger
 from ilm_jax.store.manifest import require_known_format
 
 _ROWS_AT_ONCE = 2**17
 _MOST_COLUMNS_EACH = 8
 
 
-def load(path: str | os.PathLike[str]) -> xr.Dataset:
-    """A run's results, from its folder or its `results.nc`.
+def load(path: str | os.PathLike[str], unfinished: bool = False) -> xr.Dataset:
+    """A run's finished results, from its folder or its `results.nc`.
 
-    If the run is unfinished, they come from its checkpoints, with NaN for what is still to come.
+    If there are none yet, they come from its checkpoints, with NaN for what is still to come.
+
+    Args:
+        unfinished: Take an extension that is under way from the checkpoints, not the finished results.
     """
     folder = Folder(path)
-    if folder.path.is_file():
-        return _read(folder.path)
-    manifest = folder.read_manifest()
+    manifest = None if folder.path.is_file() else folder.read_manifest()
     if manifest is None:
-        if not folder.results.exists():
+        file = folder.path if folder.path.is_file() else folder.results
+        if not file.exists():
             raise FolderError(f"{folder.path} holds no run: give a folder that was used as `out`.")
-        return _read(folder.results)
-    if (result := stored_results(folder, manifest.scan_id)) is not None:
+        if (result := read_results(file)) is None:
+            raise FolderError(f"{file} is not a whole results file: give a run's folder, or its results.nc.")
+        return result
+    is_extended = manifest.past.results_key != manifest.results_key()
+    if not (unfinished and is_extended) and (result := read_results(folder.results)) is not None:
+        if is_extended:
+            tell(f"Using the finished run in {folder.path}. To see its extension, plot or load `unfinished`.")
         return result
     ledger = Ledger(manifest)
     Checkpoints(folder.checkpoints, ledger).read_history()
-    recorded = ledger.recorded()
-    ledger.reached = np.where(recorded.any(1), ledger.times[::-1][recorded[:, ::-1].argmax(1)], NOT_STARTED)
     return to_dataset(ledger, with_states=False)
 
 
-def stored_results(folder: Folder, scan_id: str) -> xr.Dataset | None:
-    """The folder's results, if they are whole and belong to this scan."""
-    try:
-        with xr.open_dataset(folder.results, engine="h5netcdf") as result:
-            require_known_format(result.attrs["format_version"], folder.results)
-            return result.load() if result.attrs["scan_id"] == scan_id else None
-    except (OSError, KeyError, ValueError):
-        return None
-
-
-def _read(path: Path) -> xr.Dataset:
+def read_results(path: Path) -> xr.Dataset | None:
+    """None if the file is missing or not whole."""
     try:
         result = xr.load_dataset(path, engine="h5netcdf")
-        require_known_format(result.attrs["format_version"], path)
+        version = result.attrs["format_version"]
     except (OSError, KeyError, ValueError):
-        raise FolderError(
-            f"{path} is not a whole results file: give a run's folder, or its results.nc."
-        ) from None
-    return result
+        return None
+    require_known_format(version, path)
+    return version_1.upgraded(result) if version == 1 else result
 
 
-def write_results(folder: Folder, result: xr.Dataset) -> None:
-    from ilm_jax.analysis.figures import plot, save_figure
-
-    # The Dataset matters most, so it goes first. Without the other two, a run counts as not yet written.
-    for path in (folder.table, folder.figure):
-        path.unlink(missing_ok=True)
-    with replacing(folder.results) as draft, draft.open("w+b") as file:
-        result.to_netcdf(file, engine="h5netcdf")  # type: ignore[call-overload]
-    with replacing(folder.table) as draft:
-        _write_table(result, draft)
-    save_figure(plot(result), folder.figure)
+def write_results(result: xr.Dataset, path: Path) -> None:
+    # As characters, the states load as plain strings. Otherwise each letter would take four bytes.
+    encoding = {"last_state": {"dtype": "S1", "char_dim_name": "last_state_length"}}
+    with replacing(path) as draft, draft.open("w+b") as file:
+        result.to_netcdf(file, engine="h5netcdf", encoding=encoding)  # type: ignore[call-overload]
 
 
-def _write_table(result: xr.Dataset, path: Path) -> None:
+def write_table(result: xr.Dataset, path: Path) -> None:
     """A row for each lineage at each measured time that it reached, written a block at a time."""
     clock = result.attrs["clock"]
     dims = [*scan_axes(result), "replicate", clock]
-    columns = {name: result[name].variable for name in dims}
-    for name, values in result.variables.items():
-        own = [dim for dim in values.dims if dim not in dims]
-        if not own and name not in (*dims, "state_layout", f"last_{clock}"):
-            columns[name] = values
-        elif len(own) == 1 and clock in values.dims and values.sizes[own[0]] <= _MOST_COLUMNS_EACH:
-            for place, label in enumerate(result[own[0]].values):
-                columns[f"{name}_{label}".replace(" ", "_")] = values[{own[0]: place}]
-    if result.attrs.get("measure_sample"):
-        columns["measure_sample"] = xr.Variable((), result.attrs["measure_sample"])
+    columns = _columns(result, dims)
     shape = [result.sizes[dim] for dim in dims]
     total = int(np.prod(shape))
-    with path.open("w", encoding="utf-8", newline="") as file:
+    flag = f"reached_{result.attrs['goal']}"
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         for start in range(0, total, _ROWS_AT_ONCE):
-            places = dict(
-                zip(
-                    dims,
-                    np.unravel_index(np.arange(start, min(start + _ROWS_AT_ONCE, total)), shape),
-                    strict=True,
-                )
+            rows = np.arange(start, min(start + _ROWS_AT_ONCE, total))
+            places: dict[Hashable, np.ndarray] = dict(zip(dims, np.unravel_index(rows, shape), strict=True))
+            table = pd.DataFrame(
+                {
+                    name: _cells(values, places, name in (flag, result.attrs["goal"]))
+                    for name, values in columns.items()
+                }
             )
-            table = pd.DataFrame({name: _as_text(_pick(values, places)) for name, values in columns.items()})
-            table = table[table[clock] <= _pick(result[f"last_{clock}"].variable, places)]
+            table = table[table[clock] <= _cells(result[f"last_{clock}"].variable, places, False)]
+            table.columns = _as_text(np.array(table.columns, str))
             table.to_csv(file, header=start == 0, index=False, lineterminator="\n")
 
 
-def _pick(values: xr.Variable, places: dict[Any, np.ndarray]) -> Any:
-    return values.values[tuple(places[dim] for dim in values.dims)]
+def _columns(result: xr.Dataset, dims: list[str]) -> dict[str, xr.Variable]:
+    clock = result.attrs["clock"]
+    columns = {name: result[name].variable for name in dims}
+    for name, values in result.variables.items():
+        own = [dim for dim in values.dims if dim not in dims]
+        if not own and name not in (*dims, "state_layout", "last_state", f"last_{clock}"):
+            columns[str(name)] = values
+        elif len(own) == 1 and clock in values.dims and values.sizes[own[0]] <= _MOST_COLUMNS_EACH:
+            for place, label in enumerate(result[own[0]].values):
+                column = f"{name}_{label}".replace(" ", "_")
+                columns[f"{name}[{label}]" if column in result.variables else column] = values[
+                    {own[0]: place}
+                ]
+    if result.attrs.get("measure_sample"):
+        columns["measure_sample"] = xr.Variable((), result.attrs["measure_sample"])
+    return columns
 
 
-def _as_text(values: Any) -> Any:
+def _cells(variable: xr.Variable, places: dict[Hashable, np.ndarray], is_flag: bool) -> object:
+    values = np.asarray(variable.values[tuple(places[dim] for dim in variable.dims)])
+    if is_flag or values.dtype == bool:
+        # R reads these as booleans, and so does pandas.
+        return np.select([values == 1, values == 0], ["TRUE", "FALSE"], "")
+    if INTEGER in variable.attrs:
+        return pd.array(values.astype(np.float64), "Int64")
+    return _as_text(values.astype(str)) if values.dtype.kind in "UO" else values[()]
+
+
+def _as_text(labels: np.ndarray) -> np.ndarray:
     """Stops a spreadsheet from running a label as a formula."""
-    if values.dtype.kind != "U":
-        return values
-    return np.where(np.isin(values.astype("U1"), list("=+-@\t\r")), np.char.add("'", values), values)
+    return np.where(np.isin(labels.astype("U1"), list("=+-@\t\r")), np.char.add("'", labels), labels)

@@ -60,7 +60,13 @@ def settings_of(lineage: xr.Dataset) -> dict[str, Any]:
     """The settings of results that are of one point."""
     single = {str(name): value.item() for name, value in lineage.coords.items() if not value.ndim}
     renamed = {name.removesuffix("_setting"): value for name, value in (lineage.attrs | single).items()}
-    return lineage.attrs | single | renamed
+    # An axis that a dict has named has its values beside its labels.
+    values = {
+        name.removesuffix("_value"): value
+        for name, value in (lineage.attrs | single).items()
+        if name.endswith("_value")
+    }
+    return lineage.attrs | single | renamed | values
 
 
 def _member(lineage: xr.Dataset, generation: str, agent: int) -> Agent:

@@ -1,5 +1,6 @@
 """Finding one's way around a Dataset of results."""
 
+import base64
 import itertools
 import json
 import math
@@ -7,9 +8,10 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from jaxtyping import PyTree
 
 from ilm_jax.errors import SettingError
-from ilm_jax.run.groups import unpack_states
+from ilm_jax.store.states import nested, read_layout, unpack
 
 
 def scan_axes(result: xr.Dataset) -> list[str]:
@@ -19,7 +21,24 @@ def scan_axes(result: xr.Dataset) -> list[str]:
 
 def setting_of(result: xr.Dataset, name: str) -> Any:
     """A setting's value in results that have just one."""
-    return result[name].item() if name in result.coords else result.attrs[name]
+    for key in (f"{name}_value", f"{name}_setting", name):
+        if key in result.coords:
+            return result[key].item()
+        if key in result.attrs:
+            break
+    value = result.attrs[key]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def goal_of(result: xr.Dataset) -> str | None:
+    """The name of the goal, if it was measured anywhere."""
+    goal = result.attrs.get("goal", "xcs")
+    return goal if f"reached_{goal}" in result else None
+
+
+def stops_early(result: xr.Dataset) -> bool:
+    """Whether each lineage stopped at its goal, so that a mean at one time is of the slow ones only."""
+    return bool(result.attrs.get(f"stop_at_{goal_of(result)}"))
 
 
 def with_replicates(result: xr.Dataset) -> xr.Dataset:
@@ -72,24 +91,20 @@ def one_lineage(result: xr.Dataset, where: dict[str, Any]) -> xr.Dataset:
     return one_point(result, where).isel(replicate=0, missing_dims="ignore")
 
 
-def last_state(result: xr.Dataset, **where: Any) -> dict[str, Any]:
+def last_state(result: xr.Dataset, **where: Any) -> PyTree:
     """One lineage's last state, as nested dictionaries of arrays."""
-    lineage = one_lineage(result, where)
+    lineage, clock = one_lineage(result, where), result.attrs["clock"]
     if "last_state" not in lineage:
         raise SettingError("These results have no last states yet: finish the run first.")
+    last, chosen = lineage[f"last_{clock}"].item(), lineage[clock].max().item()
+    if chosen < last or (chosen > last and clock not in lineage.dims):
+        raise SettingError(
+            f"This lineage's state is kept only for its last {clock}, which is {last}, not {chosen}: "
+            f"leave the {clock} unselected, or run to `{clock}s={chosen}`."
+        )
     layout = json.loads(lineage["last_state"].attrs["layouts"])[setting_of(lineage, "state_layout")]
-    state: dict[str, Any] = {}
-    for (path, _, _), leaf in zip(layout, unpack_states(lineage["last_state"].values, layout), strict=True):
-        *parents, name = path.split("/")
-        node = state
-        for parent in parents:
-            node = node.setdefault(parent, {})
-        node[name] = leaf.copy()
-    return state
-
-
-def _listing(values: np.ndarray) -> str:
-    return ", ".join(map(str, values if len(values) <= 12 else [*values[:6], "...", values[-1]]))
+    row = np.frombuffer(base64.b64decode(lineage["last_state"].item()), np.uint8)
+    return nested(unpack(row, read_layout(layout)))
 
 
 def attachment(lineage: xr.Dataset, name: str) -> str | None:
@@ -97,3 +112,7 @@ def attachment(lineage: xr.Dataset, name: str) -> str | None:
     if "attachments" not in lineage.attrs:
         return None
     return json.loads(lineage.attrs["attachments"])[setting_of(lineage, "state_layout")].get(name)
+
+
+def _listing(values: np.ndarray) -> str:
+    return ", ".join(map(str, values if len(values) <= 12 else [*values[:6], "...", values[-1]]))

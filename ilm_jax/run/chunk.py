@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Int, PyTree
 
-from ilm_jax.hints import Hints, Measures
+from ilm_jax.hints import Measures
 from ilm_jax.keys import Streams
-from ilm_jax.model import Model
-
-DIVERGED = "diverged"
+from ilm_jax.run.parts import Parts, is_exact
+from ilm_jax.store.manifest import DIVERGED
 
 
 class Span(NamedTuple):
@@ -25,92 +24,59 @@ class Span(NamedTuple):
 class Batch(NamedTuple):
     """Lineages along a leading axis. Padding, and lineages that have stopped, are not `live`."""
 
-    models: Model
+    settings: list[Array]
     streams: Streams
-    states: Any
+    baselines: Measures
+    states: list[Array]
     live: Bool[Array, "lineage"]
 
 
 class _Progress(NamedTuple):
-    states: Any
-    memos: Any
+    states: list[Array]
+    memos: PyTree
     live: Bool[Array, "lineage"]
     reached: Int[Array, "lineage"]
 
 
-# Each is jitted so that it is traced only once, for its shapes and for the program.
-@jax.jit
-def first_state(model: Model, streams: Streams) -> Any:
-    return jax.tree.map(_strongly_typed, model.init(streams.init()))
-
-
-@jax.jit
-def next_state(model: Model, streams: Streams, state: Any, time: Array) -> tuple[Any, Measures]:
-    state, diagnostics = model.step(streams.step(time), state)
-    return jax.tree.map(_strongly_typed, state), _as_floats(diagnostics)
-
-
-def measures(
-    hints: Hints,
-    model: Model,
-    streams: Streams,
-    state: Any,
-    memo: Any,
-    time: Array,
-    baseline: dict[str, Array],
-) -> tuple[Measures, Any]:
-    diverged = hints.diverged(model, state)
-    if hints.memo:
-        state, memo = hints.memo.attach(model, state, memo)
-    values = model.measure(streams.measure(time), state)
-    values = _as_floats(hints.baseline.apply(values, baseline) if hints.baseline else values)
-    values = {name: jnp.where(diverged, jnp.nan, value) for name, value in values.items()}
-    return {**values, DIVERGED: jnp.float32(diverged)}, memo
-
-
 def advance(
-    hints: Hints,
-    measures: Any,
-    batch: Batch,
-    spans: Span,
-    baseline: dict[str, Array],
-    stop_at_goal: Array,
-    measure_batch: int,
-) -> tuple[Any, Measures, Int[Array, "lineage"]]:
+    parts: Parts, goal: str | None, measure_batch: int, batch: Batch, spans: Span, stop_at_goal: Array
+) -> tuple[list[Array], Measures, Int[Array, "lineage"]]:
     """The new states, a record [span, lineage] of each measure, and the time that each lineage reached.
 
     A lineage that diverges or meets its goal keeps the state that it then had.
     """
-    models, streams, width = batch.models, batch.streams, len(batch.live)
-    step = jax.vmap(next_state, in_axes=(0, 0, 0, None))
-    memos = jax.vmap(lambda model: hints.memo and hints.memo.blank(model), axis_size=width)(models)
-    *one, one_memo = jax.tree.map(lambda leaf: leaf[0], (models, streams, batch.states, memos))
-    no_diagnostics = _blank(next_state.eval_shape(*one, spans.start[0])[1], width)
-    no_measures = _blank(measures.eval_shape(*one, one_memo, spans.start[0], baseline)[0])
+    settings, streams, width = batch.settings, batch.streams, len(batch.live)
+    no_diagnostics, no_measures = _blank(parts.step.shapes[1], width), _blank(parts.measure.shapes[0])
 
-    def measure_all(now: _Progress, time: Array) -> tuple[Measures, Any]:
-        def measure_one(lineage: tuple[Any, ...]) -> tuple[Measures, Any]:
-            *arguments, memo, live = lineage
-            return lax.cond(
-                live, lambda: measures(*arguments, memo, time, baseline), lambda: (no_measures, memo)
-            )
+    def measure_all(now: _Progress, time: Array) -> tuple[Measures, PyTree]:
+        def measure_one(lineage: tuple[PyTree, ...]) -> tuple[Measures, PyTree]:
+            *arguments, memo, baseline, live = lineage
+
+            def measured() -> tuple[Measures, PyTree]:
+                return parts.measure(*arguments, memo, time, baseline)
+
+            if measure_batch == 1:
+                return lax.cond(live, measured, lambda: (no_measures, memo))
+            # Under vmap, a cond would copy its constants for every lineage.
+            return jax.tree.map(lambda new, old: jnp.where(live, new, old), measured(), (no_measures, memo))
 
         # One at a time, a CPU skips dead lanes, and rounds alike whatever the batch.
-        together = measure_batch if measure_batch > 1 else None
-        return lax.map(measure_one, (models, streams, now.states, now.memos, now.live), batch_size=together)
+        lineages = (settings, streams, now.states, now.memos, batch.baselines, now.live)
+        return lax.map(measure_one, lineages, batch_size=measure_batch if measure_batch > 1 else None)
 
     def run_span(now: _Progress, span: Span) -> tuple[_Progress, Measures]:
-        working = jax.vmap(lambda model, live: hints.idle(model, ~live))(models, now.live)
-        stepped, diagnostics = lax.fori_loop(
-            span.start,
-            span.stop,
-            lambda time, last: step(working, streams, last[0], time + 1),
-            (now.states, no_diagnostics),
-        )
+        cheaper = jax.vmap(parts.idle)(settings, ~now.live)
+        working = [cheaper.get(name, leaf) for name, leaf in zip(parts.setting_names, settings, strict=True)]
+
+        def step(time: Array, last: tuple[list[Array], Measures]) -> tuple[list[Array], Measures]:
+            states, diagnostics = jax.vmap(parts.step, (0, 0, 0, None))(working, streams, last[0], time + 1)
+            return jax.tree.leaves(states), diagnostics
+
+        stepped, diagnostics = lax.fori_loop(span.start, span.stop, step, (now.states, no_diagnostics))
         now = now._replace(
-            states=jax.tree.map(
-                lambda new, old: jax.vmap(jnp.where)(now.live, new, old), stepped, now.states
-            ),
+            states=[
+                jax.vmap(jnp.where)(now.live, new, old) for new, old in zip(stepped, now.states, strict=True)
+            ],
             reached=jnp.where(now.live, span.stop, now.reached),
         )
         record, memos = lax.cond(
@@ -119,8 +85,8 @@ def advance(
             lambda: (_blank(no_measures, width), now.memos),
         )
         stops = record[DIVERGED] == 1
-        if models.goal in record:
-            stops |= stop_at_goal & (record[models.goal] == 1)
+        if goal is not None:
+            stops |= stop_at_goal & span.measured & ((diagnostics | record)[goal] == 1)
         return now._replace(memos=memos, live=now.live & ~stops), diagnostics | record
 
     def run_if_needed(now: _Progress, span: Span) -> tuple[_Progress, Measures]:
@@ -131,22 +97,19 @@ def advance(
 
     # Only a new lineage has a span that stops at time 0.
     states = lax.cond(
-        spans.stop[0] == 0, lambda: jax.vmap(first_state)(models, streams), lambda: batch.states
+        spans.stop[0] == 0,
+        lambda: jax.tree.leaves(jax.vmap(parts.init)(settings, streams)),
+        lambda: batch.states,
     )
+    memos = jax.vmap(parts.blank_memo, axis_size=width)(settings)
     last, records = lax.scan(
         run_if_needed, _Progress(states, memos, batch.live, jnp.zeros(width, jnp.int32)), spans
     )
     return last.states, records, last.reached
 
 
-def _blank(like: Any, *batch: int) -> Measures:
-    return {name: jnp.full((*batch, *value.shape), jnp.nan, jnp.float32) for name, value in like.items()}
-
-
-def _as_floats(values: Measures) -> Measures:
-    return {name: jnp.asarray(value).astype(jnp.float32) for name, value in values.items()}
-
-
-def _strongly_typed(leaf: Any) -> Array:
-    leaf = jnp.asarray(leaf)
-    return leaf.astype(leaf.dtype)
+def _blank(like: Measures, *batch: int) -> Measures:
+    return {
+        name: jnp.full((*batch, *value.shape), 0 if is_exact(value) else jnp.nan, value.dtype)
+        for name, value in like.items()
+    }

@@ -1,20 +1,27 @@
 """Running one group's batches on a device: compiling once, packing the inputs, unpacking the outputs."""
 
+import functools
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Array, PyTree
 
-from ilm_jax.baseline import baseline_means
-from ilm_jax.compiler import compiler_options
+from ilm_jax.errors import SettingError
 from ilm_jax.keys import streams
 from ilm_jax.run import chunk
-from ilm_jax.run.groups import Group, pack_states, unpack_states
-from ilm_jax.run.sizing import BatchShape
-from ilm_jax.store.manifest import GroupFacts, Request
+from ilm_jax.run.groups import Group
+from ilm_jax.run.machine import BatchShape
+from ilm_jax.run.parts import Parts, is_exact
+from ilm_jax.store.manifest import DIVERGED, GroupFacts, Request
+from ilm_jax.store.states import pack, unpack
+from ilm_jax.tracing import Program, Traced, edition, programs, signature
+
+_LARGEST_EXACT = 2**53
 
 
 class Outcome(NamedTuple):
@@ -32,74 +39,105 @@ class Engine:
         self, group: Group, facts: GroupFacts, shape: BatchShape, request: Request, helpers: Executor
     ):
         self.group, self.facts, self.shape, self.request = group, facts, shape, request
-        self.labels = {dim: labels for dims in group.record.values() for dim, labels in dims.items()}
+        self.labels = {name: recorded.labels for name, recorded in group.outline.record.items()}
+        self._goal = request.goal if request.goal in self.labels else None
         self._helpers = helpers
-        self._baseline: Future[dict[str, float]] | None = None
-        self._programs: dict[Any, Any] = {}
+        self._parts: Parts | None = None
+        self._baselines: Future[None] | None = None
+        self._programs: dict[object, Callable[..., list[Array]]] = {}
         self._compiling = threading.Lock()
 
-    def run(self, lineages: np.ndarray, states: np.ndarray, spans: list[chunk.Span], device: Any) -> Outcome:
-        batch, schedule = jax.device_put(self.inputs(lineages, states, spans), device)
-        stop_at_goal = np.bool_(self.request.stop_at_goal)
-        with self._compiling:
-            if self.facts.baseline is None and self._baseline is None:
-                self._baseline = self._start_baseline()
-            if device not in self._programs:
-                blank = self.group.blank_baseline()
-                self._programs[device] = _compile(
-                    self.group.advance,
-                    (batch, schedule, blank, stop_at_goal),
-                    self.shape.measure_batch,
-                    device,
-                )
-        if self._baseline is not None:
-            self.facts.baseline = self._baseline.result()
-        baseline = {name: np.float32(value) for name, value in (self.facts.baseline or {}).items()}
+    def start(self) -> None:
+        """Call this on the user's thread, which has their JAX settings, before `run`."""
+        if self._parts is None:
+            self._parts = self.group.parts()
+            # On the other cores, while the main program compiles.
+            self._baselines = self._helpers.submit(self.group.add_baselines, self.facts, self._helpers.map)
 
+    def release(self) -> None:
+        self._parts, self._programs = None, {}
+
+    def run(self, lineages: np.ndarray, states: np.ndarray, spans: list[chunk.Span], device: Any) -> Outcome:
+        assert self._baselines is not None
+        with self._compiling:
+            if device not in self._programs:
+                self._programs[device] = self._program(self.inputs(lineages, states, spans), device)
+        self._baselines.result()
+        inputs = jax.device_put(self.inputs(lineages, states, spans), device)
         started = time.perf_counter()
-        new_states, records, reached = jax.device_get(
-            self._programs[device](batch, schedule, baseline, stop_at_goal)
-        )
+        *arrays, reached = jax.device_get(self._programs[device](*inputs))
         seconds = time.perf_counter() - started
-        rows, members = np.nonzero(~np.isnan(records[chunk.DIVERGED]))
+
+        layout, count = self.facts.layout, len(lineages)
+        by_path = {leaf.path: array[:count] for leaf, array in zip(layout, arrays, strict=False)}
+        records = dict(zip(sorted(self.labels), arrays[len(layout) :], strict=True))
+        rows, members = np.nonzero(~np.isnan(records[DIVERGED]))
         times = np.array([span.stop for span in spans])[rows]
-        records = {name: values[rows, members] for name, values in records.items()}
-        count = len(lineages)
-        return Outcome(
-            pack_states(jax.tree.leaves(new_states))[:count],
-            reached[:count],
-            members,
-            times,
-            records,
-            seconds,
-        )
+        records = self._as_floats({name: values[rows, members] for name, values in records.items()}, times)
+        return Outcome(pack(by_path, layout, count), reached[:count], members, times, records, seconds)
 
     def inputs(
         self, lineages: np.ndarray, states: np.ndarray, spans: list[chunk.Span]
-    ) -> tuple[chunk.Batch, chunk.Span]:
+    ) -> tuple[chunk.Batch, chunk.Span, np.bool_]:
         """Pads to the program's fixed sizes, with copies of the last lineage and with empty spans."""
         lanes = np.arange(self.shape.width)
         member = np.minimum(lanes, len(lineages) - 1)
         points, replicates = np.divmod(lineages[member], self.request.replicates)
         places = np.searchsorted(self.group.points, points)
         keys = streams(self.request.seed, replicates.astype(np.int32))
-        batch = chunk.Batch(
-            jax.tree.map(lambda leaf: leaf[places], self.group.models),
+        # The program is compiled before the baselines are known.
+        means = [self.facts.baselines.get(self.facts.baseline_keys[place], {}) for place in places]
+        arrays: tuple[PyTree, ...] = (
+            [leaf[places] for leaf in jax.tree.leaves(self.group.models)],
             keys._replace(seed_words=np.tile(keys.seed_words, (len(lanes), 1))),
-            jax.tree.unflatten(
-                jax.tree.structure(self.group.state), unpack_states(states[member], self.group.layout)
-            ),
-            lanes < len(lineages),  # type: ignore[arg-type]
+            {
+                name: np.array([one.get(name, np.nan) for one in means], np.float32)
+                for name in self.group.outline.baseline_names
+            },
+            list(unpack(states[member], self.facts.layout).values()),
+            lanes < len(lineages),
         )
         start, stop, measured = np.array(
             spans + [chunk.Span(0, 0, False)] * (self.shape.spans - len(spans)), np.int32
         ).T
-        return batch, chunk.Span(start, stop, measured == 1)
+        return (
+            chunk.Batch(*arrays),
+            chunk.Span(start, stop, measured == 1),
+            np.bool_(self.request.stop_at_goal),
+        )
 
-    def _start_baseline(self) -> Future[dict[str, float]]:
-        """Computes it on the other cores while the main program compiles."""
-        return self._helpers.submit(baseline_means, self.group.model, self._helpers.map)
+    def trace(self, inputs: tuple[PyTree, ...]) -> Traced:
+        """The whole program, for a batch."""
+        parts = self._parts or self.group.parts()
+        with edition(self.group.traces.token):
+            return Traced(
+                functools.partial(chunk.advance, parts, self._goal, self.shape.measure_batch), *inputs
+            )
 
+    def _program(self, inputs: tuple[PyTree, ...], device: Any) -> Callable[..., list[Array]]:
+        def compile_it() -> Program:
+            return Program(self.trace(inputs), device).compile(*jax.device_put(inputs, device))
 
-def _compile(advance: Any, arguments: tuple[Any, ...], measure_batch: int, device: Any) -> Any:
-    return advance.lower(*arguments, measure_batch=measure_batch).compile(compiler_options(device.platform))
+        assert self._parts is not None
+        outline = self.group.outline
+        if outline.calls_python:
+            return compile_it()
+        names = (*self._parts.setting_names, *(leaf.path for leaf in outline.layout))
+        shape = (signature(*inputs), names, self._goal, self.shape.measure_batch, device)
+        return programs.get((*outline.digests.values(), shape), compile_it)
+
+    def _as_floats(self, records: dict[str, np.ndarray], times: np.ndarray) -> dict[str, np.ndarray]:
+        """Gives integers the NaNs that floats already have."""
+        assert self._parts is not None
+        for name, values in records.items():
+            if not is_exact(values):
+                continue
+            if values.dtype.itemsize > 4 and ((values > _LARGEST_EXACT) | (values < -_LARGEST_EXACT)).any():
+                raise SettingError(
+                    f"The measure {name} is past 2^53, the largest exact integer: record two halves."
+                )
+            records[name] = values.astype(self.group.outline.record[name].variable.dtype)
+            records[name][times == 0 if name in self._parts.step.shapes[1] else records[DIVERGED] == 1] = (
+                np.nan
+            )
+        return records

@@ -1,27 +1,30 @@
 """A scan as the flags that repeat or resume it."""
 
-import numbers
 from typing import Any
 
 from ilm_jax.describe import describe
 from ilm_jax.model import model_name
 from ilm_jax.run.grid import Grid, given_settings
+from ilm_jax.store.folder import OUR_COMMENT
 from ilm_jax.store.manifest import Request
 
-FROM_PYTHON = "# No flags can express this run. Resume it with the Python call that made it.\n"
+FROM_PYTHON = f"{OUR_COMMENT} Resume it with the Python call that made it.\n"
 
 
 def flagfile_text(grid: Grid, request: Request) -> str:
     values = {name: [value] for name, value in given_settings(grid.base).items() if name not in grid.axes}
     if request.clock == "generation" and "model" not in grid.axes:
         values = {"model": [model_name(grid.base)], **values}
-    values |= {name: [place[name] for place in places] for name, places in grid.axes.items()}
+    values |= {name: [place[name] for place in axis.places] for name, axis in grid.axes.items()}
     values |= {name: [value] for name, value in request.flags().items()}
     values |= _table_columns(values.get("initial", []))
     words = {name: [_word(value) for value in listed] for name, listed in values.items()}
     built_in = all(type(point).__module__.startswith("ilm_jax.") for point in grid.points)
-    together = any(len(places[0]) > 1 for places in grid.axes.values())
-    if grid.derived or together or not built_in or not all(map(all, words.values())):
+    plain_axes = all(
+        len(axis.places[0]) == 1 and not axis.is_named and not isinstance(axis.labels[0], bool)
+        for axis in grid.axes.values()
+    )
+    if grid.derived or not plain_axes or not built_in or not all(map(all, words.values())):
         return FROM_PYTHON
     # A trailing comma makes an axis of a single value.
     return "".join(
@@ -39,6 +42,6 @@ def _table_columns(origins: list[Any]) -> dict[str, list[str]]:
 def _word(value: Any) -> str:
     """Empty if no flag can say it."""
     value = getattr(value, "source", value)
-    if getattr(value, "shape", None) == () or isinstance(value, numbers.Real):
+    if isinstance(describe(value), int | float):
         return str(describe(value)).lower()
     return value if isinstance(value, str) else ""

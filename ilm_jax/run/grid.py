@@ -5,42 +5,64 @@ import graphlib
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from ilm_jax.describe import describe, describe_code, digest
+from ilm_jax.describe import Label, Name, describe, label, uniform
 from ilm_jax.errors import SettingError
-from ilm_jax.model import Model, model_name
-from ilm_jax.settings import impossible, setting_fields
+from ilm_jax.model import Model, model_name, named, structure_of
+from ilm_jax.settings import default_of, impossible, setting_fields
+from ilm_jax.store.manifest import Settings
+from ilm_jax.structure import comparable
 
 MOST_POINTS = 100_000
 
 Sweep = Mapping[Any, Any]
-"""Each key is a setting, or a tuple of settings that vary together. Each value lists theirs, or is a
-function that computes the setting from those that its parameters name."""
+"""Each key is a setting, or a tuple of settings that vary together. Each value lists theirs, names them
+in a dict, or is a function that computes the setting from those that its parameters name."""
 
 
-@dataclasses.dataclass(frozen=True)
+class Axis(NamedTuple):
+    places: list[dict[str, Any]]
+    """The settings at each place along it."""
+    labels: list[Label]
+    is_named: bool
+    """Whether a dict gave the labels."""
+
+
+@dataclasses.dataclass
 class Grid:
     base: Model
-    axes: dict[str, list[dict[str, Any]]]
-    """For each dimension, the settings at each place along it."""
+    axes: dict[str, Axis]
     derived: dict[str, Callable[..., Any]]
-    points: list[Model]
-    """The distinct models, resolved."""
-    cells: list[int]
+    cells: list[int] = dataclasses.field(default_factory=list)
     """Which point each cell of the grid holds, in row-major order."""
-    settings: list[dict[str, Any]]
+    shown: list[Settings] = dataclasses.field(default_factory=list)
+    """For each cell, the labels of its objects, and its presets, which resolving replaces."""
+    points: list[Model] = dataclasses.field(default_factory=list)
+    """The distinct models, resolved."""
+    unresolved: list[Model] = dataclasses.field(default_factory=list)
+    settings: list[Settings] = dataclasses.field(default_factory=list)
     """Each point, as plain data."""
-    shorthands: list[dict[str, Any]]
-    """Each cell's settings, such as presets, that resolving replaces with others."""
+    groups: list[list[int]] = dataclasses.field(default_factory=list)
+    """The points that can share a program."""
 
-    def labels(self) -> dict[str, list[Any]]:
-        return {
-            name: uniform([_label(place[name]) for place in places]) for name, places in self.axes.items()
-        }
+    def has_defaults(self, point: int, names: Collection[str]) -> bool:
+        """Whether a point would be the same if these settings had been left out."""
+        model = self.unresolved[point]
+        defaults = {name: default_of(field) for name, field in setting_fields(model).items() if name in names}
+        if all(getattr(model, name) is default for name, default in defaults.items()):
+            return True
+        try:
+            plain = model.replace(**defaults).resolve()
+        except SettingError:
+            return False
+        return all(
+            _same(getattr(plain, name), getattr(self.points[point], name)) for name in setting_fields(plain)
+        )
 
 
 def make_grid(base: Model, sweep: Sweep) -> Grid:
@@ -48,98 +70,144 @@ def make_grid(base: Model, sweep: Sweep) -> Grid:
         raise SettingError(f"Expected a model, such as SemiSupervised(n=8), but got {base!r}.")
     derived = _in_order({name: values for name, values in sweep.items() if callable(values)})
     axes = dict(_axis(names, values) for names, values in sweep.items() if names not in derived)
-    count = math.prod(map(len, axes.values()))
+    count = math.prod(len(axis.places) for axis in axes.values())
     if count > MOST_POINTS:
         raise SettingError(
             f"This scan has {count:,} points, and the limit is {MOST_POINTS:,}: scan fewer values."
         )
-    bases = [_switch(base, place["model"]) for place in axes["model"]] if "model" in axes else [base]
-    scanned = [name for places in axes.values() for name in places[0] if name != "model"] + list(derived)
-    for name in scanned + list(given_settings(base)):
-        _require_setting(name, bases)
+    scanned = [name for names in sweep for name in (names if isinstance(names, tuple) else [names])]
     if len(set(scanned)) < len(scanned):
         raise SettingError("A setting may be scanned only once: remove its second entry from the sweep.")
+    choices = [place["model"] for axis in axes.values() for place in axis.places if "model" in place]
+    bases = {id(choice): _switch(base, choice) for choice in choices}
+    for name in [*scanned, *given_settings(base)]:
+        if name != "model" or not choices:
+            _require_setting(name, list(bases.values()) or [base])
 
-    numbers: dict[str, int] = {}
-    points: list[Model] = []
-    cells, described, shorthands = [], [], []
-    for places in itertools.product(*axes.values()):
+    builder = _Builder(Grid(base, axes, derived))
+    for places in itertools.product(*(axis.places for axis in axes.values())):
         chosen = {name: value for place in places for name, value in place.items()}
-        model = _apply(_switch(base, chosen["model"]) if "model" in chosen else base, chosen)
+        model = _apply(bases[id(chosen["model"])] if choices else base, chosen)
         for name, function in derived.items():
             model = _apply(model, {name: _derive(function, model)})
-        point = model.resolve()
-        settings = point_settings(point)
-        cells.append(numbers.setdefault(digest(settings), len(points)))
-        if cells[-1] == len(points):
-            points.append(point)
-            described.append(settings)
-        shorthands.append(
-            {name: describe(value) for name, value in given_settings(model).items() if name not in settings}
-        )
-    return Grid(base, axes, derived, points, cells, described, shorthands)
+        builder.add_cell(model)
+    return builder.grid
 
 
-def point_settings(model: Model) -> dict[str, Any]:
-    """All that tells one resolved model from another."""
-    described = {name: describe(getattr(model, name)) for name in setting_fields(model)}
-    described["model_code"] = describe_code(type(model))
-    return {
-        "model": model_name(model),
-        **{name: value for name, value in described.items() if value is not None},
-    }
+class _Builder:
+    def __init__(self, grid: Grid):
+        self.grid = grid
+        self._groups: dict[Hashable, int] = {}
+        self._points: dict[Hashable, int] = {}
+        self._objects: dict[int, tuple[object, Label, Label]] = {}
+        # A label that is not the value leaves the value to be shown beside it.
+        self._relabelled = [
+            name
+            for name, axis in grid.axes.items()
+            if axis.is_named or any(place[name] is None for place in axis.places)
+        ]
+
+    def add_cell(self, model: Model) -> None:
+        grid, point = self.grid, model.resolve()
+        described = {name: self._describe(getattr(point, name)) for name in setting_fields(point)}
+        settings = {"model": model_name(point), **{name: texts[0] for name, texts in described.items()}}
+        leaves, tree = jax.tree.flatten(point)
+        shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
+        group = self._groups.setdefault((structure_of(point), tree, shapes), len(grid.groups))
+        grid.cells.append(self._points.setdefault((group, *settings.values()), len(grid.points)))
+        if group == len(grid.groups):
+            grid.groups.append([])
+        if grid.cells[-1] == len(grid.points):
+            grid.groups[group].append(len(grid.points))
+            grid.points.append(point)
+            grid.unresolved.append(model)
+            grid.settings.append(settings)
+
+        presets = [name for name in described if settings[name] is None and getattr(model, name) is not None]
+        shown = {
+            name: text for name, (plain, text) in described.items() if text != plain or isinstance(text, Name)
+        }
+        shown |= {name: self._describe(getattr(model, name))[1] for name in presets}
+        shown |= {f"{name}_value": (settings | shown).get(name) for name in self._relabelled}
+        grid.shown.append(shown)
+
+    def _describe(self, value: object) -> tuple[Label, Label]:
+        """A large array, which many points may share, is read only once."""
+        if value is None or isinstance(value, int | float | str):
+            return value, value
+        if id(value) not in self._objects:
+            self._objects[id(value)] = value, describe(value), label(value)
+        return self._objects[id(value)][1:]
 
 
 def given_settings(model: Model) -> dict[str, Any]:
     """The settings that differ from their defaults."""
-    values = {name: (getattr(model, name), field.default) for name, field in setting_fields(model).items()}
+    fields = setting_fields(model)
     return {
-        name: value
-        for name, (value, default) in values.items()
-        if value is not default and describe(value) != describe(default)
+        name: getattr(model, name)
+        for name in fields
+        if not _same(getattr(model, name), default_of(fields[name]))
     }
 
 
-def uniform(labels: list[Any]) -> list[Any]:
-    """Labels of one type, as a coordinate needs."""
-    if any(isinstance(label, str) for label in labels):
-        return ["" if label is None else str(label) for label in labels]
-    return [math.nan if label is None else label for label in labels]
+def _same(first: object, second: object) -> bool:
+    if first is second or comparable(first) == comparable(second):
+        return True
+    return not isinstance(text := describe(first), Name) and text == describe(second)
 
 
-def _label(value: Any) -> Any:
-    if isinstance(value, Model):
-        return model_name(value)
-    return "default" if value is None else describe(value)
-
-
-def _axis(names: Any, values: Any) -> tuple[str, list[dict[str, Any]]]:
+def _axis(names: Any, values: Any) -> tuple[str, Axis]:
     together = isinstance(names, tuple)
     name = names[0] if together else names
-    if isinstance(values, str) or not isinstance(values, Iterable):
+    if isinstance(values, str) or not isinstance(values, Iterable) or getattr(values, "shape", None) == ():
         raise impossible(name, values, "a list of values in a sweep, or set it on the model")
+    is_named = isinstance(values, Mapping)
+    listed = itertools.islice(values.values() if isinstance(values, Mapping) else values, MOST_POINTS + 1)
     rows = [
-        tuple(np.ravel(np.array(row, object))) if together else (row,)
-        for row in itertools.islice(values, MOST_POINTS + 1)
+        tuple(row) if together and isinstance(row, tuple | list | np.ndarray) else (row,) for row in listed
     ]
     if not rows:
         raise SettingError(f"The scan over `{name}` is empty: give it at least one value.")
     if together and any(len(row) != len(names) for row in rows):
         raise SettingError(f"Each entry of the sweep over {names} needs {len(names)} values.")
-    if len({_label(row[0]) for row in rows}) < len(rows):
-        raise SettingError(f"The scan over `{name}` repeats a value: list each one once.")
-    return name, [dict(zip(names if together else (name,), row, strict=True)) for row in rows]
+    labels = list(map(label, values)) if is_named else _labels(name, [row[0] for row in rows])
+    places = [dict(zip(names if together else (name,), row, strict=True)) for row in rows]
+    return name, Axis(places, uniform(labels), is_named)
 
 
-def _switch(base: Model, choice: Any) -> Model:
-    """Another kind of model, with the settings given to `base` that it also has."""
+def _labels(name: str, values: list[object]) -> list[Label]:
+    """Different objects with one name are numbered: "<lambda>", "<lambda> 2"."""
+    labels: list[Label] = []
+    namesakes: dict[Label, list[object]] = {}
+    for value in values:
+        text = model_name(value) if isinstance(value, Model) else "default" if value is None else label(value)
+        earlier = namesakes.setdefault(text, [])
+        if any(_same(value, other) for other in earlier):
+            raise SettingError(f"The scan over `{name}` repeats a value: list each one once.")
+        earlier.append(value)
+        labels.append(text if len(earlier) == 1 else f"{text} {len(earlier)}")
+    return labels
+
+
+def _switch(base: Model, choice: object) -> Model:
+    """Another kind of model, with the settings given to `base` that it has and was not itself given."""
     if isinstance(choice, Model):
-        return _apply(choice, {**given_settings(base), **given_settings(choice)})
+        if choice.clock != base.clock:
+            raise SettingError(
+                f"{model_name(choice)} counts {choice.clock}s, and {model_name(base)} {base.clock}s: "
+                "run them apart."
+            )
+        return _apply(choice, _chosen(base) | _chosen(choice))
     kinds = {kind.name: kind for kind in _kinds(Model) if vars(kind).get("name") and kind.clock == base.clock}
-    kinds[model_name(base)] = type(base)
+    if choice == model_name(base):
+        return base
     if not isinstance(choice, str) or choice not in kinds:
-        raise impossible("model", choice, "one of " + ", ".join(kinds))
-    return _apply(kinds[choice](), given_settings(base))
+        raise impossible("model", choice, "one of " + ", ".join({model_name(base): None, **kinds}))
+    return _apply(kinds[choice](), _chosen(base))
+
+
+def _chosen(model: Model) -> dict[str, Any]:
+    return given_settings(model) | {name: getattr(model, name) for name in named(model)}
 
 
 def _kinds(parent: type[Model]) -> Iterator[type[Model]]:

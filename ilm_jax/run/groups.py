@@ -2,34 +2,41 @@
 
 import dataclasses
 import functools
-import math
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import jax
 import numpy as np
 
+from ilm_jax.baseline import Mapper, settings_digest
 from ilm_jax.errors import SettingError
 from ilm_jax.hints import Hints
-from ilm_jax.keys import streams
-from ilm_jax.model import Model, model_name, unstacked, with_target
-from ilm_jax.run import chunk
+from ilm_jax.model import Model, model_name, structure_of, target_of, unstacked, with_target
+from ilm_jax.run.parts import Outline, Parts, outline, trace_parts
+from ilm_jax.store.manifest import GroupFacts
+from ilm_jax.tracing import Recent, edition, path_name, signature
 
-Layout = list[tuple[str, list[int], str]]
-"""The path, shape and type of each array in a state, in the order of their bytes."""
+
+class Traces:
+    """Those of one call of `simulate`. Nothing traced before it is trusted."""
+
+    def __init__(self) -> None:
+        self.token = object()
+        self.outlines: dict[Hashable, Outline] = {}
+        self.parts: Recent[Parts] = Recent(8)
+        """They take megabytes each, and are quick to make again."""
 
 
 @dataclasses.dataclass
 class Group:
     points: np.ndarray
-    """Their numbers in the scan, ascending."""
-    first: Model
-    """The first of them, resolved."""
+    """Their numbers in the scan."""
     models: Model
     """All of them, stacked."""
-    costs: np.ndarray
+    traces: Traces
 
     @functools.cached_property
     def model(self) -> Model:
+        """The first of them."""
         return unstacked(self.models, 0)
 
     @functools.cached_property
@@ -37,110 +44,85 @@ class Group:
         return self.model.hints()
 
     @functools.cached_property
-    def measures(self) -> Any:
-        return jax.jit(functools.partial(chunk.measures, self.hints))
+    def costs(self) -> np.ndarray:
+        costs = [unstacked(self.models, place).hints().cost for place in range(len(self.points))]
+        return np.maximum(np.array(costs, float), 1e-9)
 
-    @functools.cached_property
-    def advance(self) -> Any:
-        return jax.jit(
-            functools.partial(chunk.advance, self.hints, self.measures), static_argnames="measure_batch"
-        )
+    @property
+    def outline(self) -> Outline:
+        if self._key not in self.traces.outlines:
+            self.parts()
+        return self.traces.outlines[self._key]
 
-    @functools.cached_property
-    def _arguments(self) -> tuple[Any, ...]:
-        return jax.tree.map(lambda leaf: leaf[0], self.models), streams(0, np.int32(0))
+    def parts(self) -> Parts:
+        return self.traces.parts.get(self._key, self._trace)
 
-    @functools.cached_property
-    def state(self) -> Any:
-        """The shapes of one lineage's state."""
-        state = chunk.first_state.eval_shape(*self._arguments)
-        if any(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in jax.tree.leaves(state)):
-            raise SettingError(
-                f"The state of {model_name(self.first)} holds a key: use the one that each step is given."
-            )
-        return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), state)
-
-    @functools.cached_property
-    def layout(self) -> Layout:
-        leaves = jax.tree.leaves_with_path(self.state)
-        return [
-            (jax.tree_util.keystr(path, simple=True, separator="/"), list(leaf.shape), leaf.dtype.name)
-            for path, leaf in leaves
-        ]
-
-    @functools.cached_property
-    def record(self) -> dict[str, dict[str, list[Any]]]:
-        """For each recorded variable, the labels along each of its own dimensions."""
-        arguments, time = (*self._arguments, self.state), np.int32(0)
-        memo = self.hints.memo and jax.eval_shape(self.hints.memo.blank, self.model)
-        shapes = self.measures.eval_shape(*arguments, memo, time, self.blank_baseline())[0]
-        shapes |= chunk.next_state.eval_shape(*arguments, time)[1]
-        labels = self.hints.labels
-        record = {}
-        for name, value in shapes.items():
-            dims = self.first.dims.get(name, [f"{name}_{axis}" for axis in range(len(value.shape))])
-            record[name] = {
-                dim: list(labels.get(dim, range(size))) for dim, size in zip(dims, value.shape, strict=True)
-            }
-        return record
-
-    def blank_baseline(self) -> dict[str, Any]:
-        """Enough to compile with, before the baseline is known."""
-        baseline = self.hints.baseline
-        return dict.fromkeys(
-            jax.eval_shape(baseline.sample, self.model, 0) if baseline else (), np.float32(0)
-        )
+    def digests(self) -> dict[str, str]:
+        """Of everything that decides these points' results."""
+        return self.outline.digests | {"stack": settings_digest(self.models, self.outline.used)}
 
     def placed(self, platform: str, kernel: str) -> "Group":
+        target = target_of(self.models)
+        if (target.platform, target.kernel) == (platform, kernel):
+            return self
         return dataclasses.replace(self, models=with_target(self.models, platform=platform, kernel=kernel))
 
+    def attachments(self) -> dict[str, str]:
+        with edition(self.traces.token):
+            return dict(self.hints.attachments(self.model))
 
-def make_groups(points: list[Model]) -> list[Group]:
-    members: dict[Any, list[int]] = {}
-    for number, point in enumerate(points):
-        members.setdefault(jax.tree.structure(point), []).append(number)
-    groups = []
-    for numbers in members.values():
-        models = [points[number] for number in numbers]
-        stacked = jax.tree.map(functools.partial(_numeric, models[0]), type(models[0]).stack(models))
-        groups.append(
-            Group(
-                np.array(numbers),
-                models[0],
-                stacked,
-                np.array([unstacked(stacked, place).hints().cost for place in range(len(models))], float),
+    def baseline_keys(self) -> list[str]:
+        """For each point, a name that is the same for those with the same baseline."""
+        used, places = self.outline.used_by_baseline, range(len(self.points))
+        if not settings_digest(self.models, used):
+            return [""] * len(places)
+        return [settings_digest(self._member(place), used) for place in places]
+
+    def add_baselines(self, facts: GroupFacts, mapper: Mapper = map) -> None:
+        """Computes those that are still missing."""
+        missing = {key: place for place, key in enumerate(facts.baseline_keys) if key not in facts.baselines}
+        if missing and self.outline.baseline_names and (sampler := self.parts().sampler):
+            new = {key: sampler.means(self._member(place), mapper) for key, place in missing.items()}
+            facts.baselines = facts.baselines | new
+
+    def _member(self, place: int) -> Model:
+        return jax.tree.map(lambda leaf: leaf[place], self.models)
+
+    @functools.cached_property
+    def _key(self) -> Hashable:
+        return structure_of(self.models), signature(self._member(0))
+
+    def _trace(self) -> Parts:
+        with edition(self.traces.token):
+            parts = trace_parts(self._member(0), self.hints)
+            now = outline(parts, self.model, self.hints)
+        if self.traces.outlines.setdefault(self._key, now).digests != now.digests:
+            raise SettingError(
+                f"{model_name(self.model)} computes something else each time that it is traced: "
+                "take all its randomness from the key, and leave its code alone during a run."
             )
-        )
-    return groups
+        return parts
 
 
-def _numeric(model: Model, leaf: np.ndarray) -> np.ndarray:
-    if leaf.dtype.kind not in "biuf":
-        raise SettingError(
-            f"A traced setting of {model_name(model)} is not a number: declare it with static=True."
-        )
+def make_group(models: Sequence[Model], points: Sequence[int], platform: str, traces: Traces) -> Group:
+    members = [models[point] for point in points]
+    stacked = jax.tree.map_with_path(_numeric, type(members[0]).stack(members))
+    return Group(np.array(points), with_target(stacked, platform=platform, kernel="xla"), traces)
+
+
+def _numeric(path: tuple[object, ...], leaf: np.ndarray) -> np.ndarray:
+    leaf, name = np.asarray(leaf), path_name(path)
+    is_whole = leaf.dtype.kind in "iu" or all(isinstance(value, int) for value in leaf.flat)
+    if not is_whole and leaf.dtype.kind not in "bf":
+        raise SettingError(f"The setting `{name}` is not a number: declare it with static=True.")
+    dtype = jax.dtypes.canonicalize_dtype(int if leaf.dtype == object else leaf.dtype)
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        for value in leaf[(leaf < limits.min) | (leaf > limits.max)][:1]:
+            raise SettingError(
+                f"`{name}={value}` is too large for a traced integer, which stops at {limits.max}: "
+                "make the setting a float, or declare it with static=True."
+            )
     # A number too large for float32 becomes infinite, and is reported as divergence.
     with np.errstate(over="ignore"):
-        return leaf.astype(jax.dtypes.canonicalize_dtype(leaf.dtype))
-
-
-def state_bytes(layout: Layout) -> int:
-    return sum(math.prod(shape) * np.dtype(dtype).itemsize for _, shape, dtype in layout)
-
-
-def pack_states(leaves: list[Any]) -> np.ndarray:
-    """A batch of states as rows of bytes, the one form in which they are kept and stored."""
-    return np.concatenate(
-        [np.ascontiguousarray(leaf).reshape(len(leaf), -1).view(np.uint8) for leaf in leaves], axis=1
-    )
-
-
-def unpack_states(rows: np.ndarray, layout: Layout) -> list[np.ndarray]:
-    leaves, start = [], 0
-    for entry in layout:
-        stop = start + state_bytes([entry])
-        leaves.append(
-            np.ascontiguousarray(rows[..., start:stop]).view(entry[2]).reshape((*rows.shape[:-1], *entry[1]))
-        )
-        start = stop
-    return leaves
+        return leaf.astype(dtype)

@@ -1,20 +1,32 @@
-"""The devices, threads and memory that a run may use."""
+"""The devices, threads and memory that a run may use, and the batches that fit in them."""
 
 import contextlib
 import dataclasses
+import math
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import psutil
 
 from ilm_jax.errors import SettingError
+from ilm_jax.run.groups import Group
 from ilm_jax.settings import whole
+from ilm_jax.store.manifest import Manifest, Request
+from ilm_jax.store.states import state_bytes
 
 _WORKERS_PER_ACCELERATOR = 2
 """So that one batch runs while the next is copied."""
 _ASSUMED_DEVICE_BYTES = 8 * 2**30
+_VECTOR = 16
+_WIDEST = 2**16
+_FIXED_ACCELERATOR_WIDTH = 1024
+_CPU_BATCH_BYTES = 2**28
+_PROCESS_BYTES = 2**28
+_STATE_COPIES = 6
+_CHUNK_RECORD_BYTES = 2**23
+"""Of one lineage, in one call."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,3 +88,81 @@ def host_bytes() -> int:
                             int(Path("/sys/fs/cgroup", root, folder.relative_to("/"), name).read_text())
                         )
     return min(limits)
+
+
+class BatchShape(NamedTuple):
+    width: int
+    """Lineages stepped together."""
+    measure_batch: int
+    """Lineages measured together."""
+    spans: int
+    """The most measurements in one call."""
+    bytes: int
+
+
+def batch_shape(group: Group, replicates: int, machine: Machine) -> BatchShape:
+    record = 4 * sum(math.prod(map(len, recorded.labels)) for recorded in group.outline.record.values())
+    spans = max(2, min(32 if machine.on_cpu else 8, _CHUNK_RECORD_BYTES // record))
+    stepping, measuring = group.hints.step_bytes, group.hints.measure_bytes
+    stepping += _STATE_COPIES * state_bytes(group.outline.layout) + 3 * spans * record
+    budget = _CPU_BATCH_BYTES if machine.on_cpu else machine.worker_bytes() // 2
+    invariant = group.hints.batch_invariant
+    preferred = (
+        group.hints.cpu_batch if machine.on_cpu else _WIDEST if invariant else _FIXED_ACCELERATOR_WIDTH
+    )
+    fitting = max(1, budget // stepping)
+    width = min(preferred, 1 << fitting.bit_length() - 1)
+    if invariant:
+        lineages = len(group.points) * replicates
+        # An accelerator is as quick with many lineages as with few, so it is not split among its workers.
+        sharers = len(machine.workers if machine.on_cpu else set(machine.workers))
+        even = math.ceil(lineages / (sharers * math.ceil(lineages / (sharers * width))))
+        # A few round widths let other scans reuse the program.
+        width = min(width, 1 << (even - 1).bit_length() if even < _VECTOR else even + -even % _VECTOR)
+    measure_batch = 1 if machine.on_cpu else max(1, min(width, budget // max(measuring, 1)))
+    return BatchShape(width, measure_batch, spans, width * stepping + measure_batch * measuring)
+
+
+def require_room_for_times(request: Request, points: int) -> None:
+    """A bound that needs no tracing, so that an absurd request is refused at once."""
+    _require(8 * points * request.replicates * (request.time_count + 4), 0, request, "at least ")
+
+
+def require_room(manifest: Manifest, shapes: list[BatchShape], machine: Machine) -> None:
+    request = manifest.request
+    state = max(state_bytes(group.layout) for group in manifest.groups)
+    points, cells = len(manifest.ids), len(manifest.cells)
+    records = request.replicates * request.time_count * (manifest.record_bytes() + 8)
+    # A save copies the records that are new, which may be all of them. The results hold states as text.
+    results = (points + max(points, cells)) * records + cells * request.replicates * (
+        _STATE_COPIES * state + 128
+    )
+    batch = max(shape.bytes for shape in shapes)
+    if not machine.on_cpu and batch > machine.worker_bytes():
+        raise SettingError(
+            f"One lineage needs {_size(batch)} on the device, "
+            f"which can give {_size(machine.worker_bytes())}: choose a smaller model."
+        )
+    lineages = points * request.replicates
+    _require(results, batch * min(len(machine.workers), lineages) * machine.on_cpu, request, "")
+
+
+def _require(results: int, work: int, request: Request, bound: str) -> None:
+    needed, available = results + work + _PROCESS_BYTES, host_bytes()
+    if needed <= available:
+        return
+    if results > work:
+        remedy = (
+            f"Lower `replicates` or `{request.clock}s`, raise `measure_every`, "
+            "or split the scan into several runs."
+        )
+    else:
+        remedy = "Lower `threads`, choose a smaller model, or sample its measures."
+    raise SettingError(
+        f"This run needs {bound}{_size(needed)} of memory, {_size(results)} of it for results, "
+        f"and {_size(available)} is available. {remedy}"
+    )
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB"

@@ -39,6 +39,7 @@ class Queue:
         self._waiting: dict[tuple[int, int], np.ndarray] = {}
         self._stops: dict[tuple[int, int], int] = {}
         self._pace: dict[Engine, tuple[float, int]] = {}
+        self._unfinished: dict[Engine, int] = {}
         for engine in engines:
             lineages = ledger.lineages(engine.group.points)
             self.costs[lineages[host::hosts]] = np.repeat(engine.group.costs, ledger.request.replicates)[
@@ -46,6 +47,7 @@ class Queue:
             ]
             lineages = self._by_cost(lineages[host::hosts])
             lineages = lineages[~ledger.finished(lineages)]
+            self._unfinished[engine] = len(lineages)
             size = engine.shape.width * workers * _BATCHES_PER_WORKER
             for start in range(0, len(lineages), size):
                 self._engines.append(engine)
@@ -66,7 +68,11 @@ class Queue:
     def give_back(self, job: Job, seconds: float) -> None:
         steps = max(1, job.spans[-1].stop - job.spans[0].start)
         self._pace[job.engine] = (seconds / (steps * self.costs[job.lineages[0]]), steps)
-        self._add(job.cohort, job.lineages[~self._ledger.finished(job.lineages)])
+        finished = self._ledger.finished(job.lineages)
+        self._add(job.cohort, job.lineages[~finished])
+        self._unfinished[job.engine] -= finished.sum()
+        if not self._unfinished[job.engine]:
+            job.engine.release()
 
     def _add(self, cohort: int, lineages: np.ndarray) -> None:
         times = self._ledger.reached[lineages]
@@ -85,7 +91,9 @@ class Queue:
             step_seconds = seconds_per_cost * cost
             seconds = np.clip(_FEW_STEPS * step_seconds, *_CHUNK_SECONDS)
             steps = int(np.clip(round(seconds / step_seconds), 1, _GROWTH * last_steps))
-        spans = _SPANS_BETWEEN_REGROUPING if request.stop_at_goal else engine.shape.spans - 1
+        spans = engine.shape.spans - 1
+        if request.stop_at_goal:
+            spans = min(spans, _SPANS_BETWEEN_REGROUPING)
         # Stop where others of the cohort wait, to join them.
         joins = [later for other, later in self._waiting if other == cohort and later > time]
         start = max(time, 0)

@@ -1,42 +1,48 @@
-"""The loop that keeps every worker busy, shows progress, saves, and answers signals."""
+"""The loop that keeps every worker busy, shows progress, and saves."""
 
-import contextlib
-import signal
 import sys
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from ilm_jax.errors import Interrupted
-from ilm_jax.run.engine import Outcome
+from ilm_jax.errors import tell
+from ilm_jax.run.engine import Engine, Outcome
+from ilm_jax.run.hosts import Team
+from ilm_jax.run.plan import Plan
 from ilm_jax.run.queue import Job, Queue
 from ilm_jax.store.ledger import Ledger
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 1.0
 """How long a signal waits for the chunks in flight."""
+_LOG_SECONDS = (10, 600)
+"""The shortest and longest gaps between lines of progress in a log file."""
 
 
 def run(
+    plan: Plan,
     ledger: Ledger,
-    queue: Queue,
-    workers: list[Any],
-    save: Callable[[], None] | None,
-    save_seconds: float,
+    team: Team,
     progress: bool,
+    save: Callable[[], None] = lambda: None,
+    save_seconds: float = float("inf"),
 ) -> None:
-    idle = list(workers)
-    running: dict[Future[Outcome], tuple[Job, Any]] = {}
+    """Runs this host's unfinished lineages, until they are done or the team is told to stop."""
+    workers = plan.machine.workers
+    # Each worker may wait on a baseline, which takes one helper and maps over the rest.
+    helpers = ThreadPoolExecutor(len(workers) + 1, "ilm-helper")
     pool = ThreadPoolExecutor(len(workers), "ilm-worker")
+    parts = zip(plan.groups, plan.manifest.groups, plan.shapes, strict=True)
+    engines = [Engine(group, facts, shape, ledger.request, helpers) for group, facts, shape in parts]
+    queue = Queue(ledger, engines, len(workers), team.host, team.size)
+    idle = list(workers)
+    running: dict[Future[Outcome], tuple[Job, object]] = {}
 
     def work_left(lineages: np.ndarray) -> float:
-        steps = np.where(ledger.finished(lineages), 0, ledger.request.length - ledger.reached[lineages])
-        return float(steps @ queue.costs[lineages])
+        return float(ledger.steps_left(lineages) @ queue.costs[lineages])
 
     def collect(done: set[Future[Outcome]]) -> None:
         for future in done:
@@ -47,65 +53,57 @@ def run(
             ledger.reached[job.lineages] = outcome.reached
             queue.give_back(job, outcome.seconds)
             idle.append(device)
-            bar.update(min(before - work_left(job.lineages), total - bar.n))
+            meter.add(before - work_left(job.lineages))
 
-    total = work_left(np.arange(len(ledger.reached)))
-    with (
-        _progress_bar(total, progress) as bar,
-        _deferred_signals(save is not None) as signals,
-    ):
-        last_save = time.monotonic()
-        try:
-            while not signals:
-                while idle and (job := queue.take()):
-                    device = idle.pop(0)
-                    running[
-                        pool.submit(
-                            job.engine.run, job.lineages, ledger.states[job.lineages], job.spans, device
-                        )
-                    ] = job, device
-                if not running:
-                    break
-                if save and time.monotonic() - last_save >= save_seconds:
-                    save()
-                    last_save = time.monotonic()
-                collect(wait(running, _POLL_SECONDS, FIRST_COMPLETED).done)
-            collect(wait(running, _GRACE_SECONDS).done)
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-            # Whatever ended the loop, the finished work is worth keeping.
-            if save:
-                save()
-    if signals:
-        raise Interrupted("Stopped, and saved. Run the same command again to resume.", signals[0])
-
-
-def _progress_bar(total: float, shown: bool) -> tqdm:
-    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return tqdm(
-        total=total,
-        disable=not (shown and total),
-        leave=False,
-        smoothing=0.05,
-        mininterval=0.2 if watched else 10,
-        bar_format="{percentage:3.0f}%|{bar:30}| {elapsed} so far, {remaining} left",
-    )
-
-
-@contextlib.contextmanager
-def _deferred_signals(wanted: bool) -> Iterator[list[int]]:
-    """Collects SIGINT and SIGTERM, so that the loop stops between chunks."""
-    received: list[int] = []
-    numbers = (
-        (signal.SIGINT, signal.SIGTERM)
-        if wanted and threading.current_thread() is threading.main_thread()
-        else ()
-    )
-    previous = {
-        number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers
-    }
+    meter = _Meter(work_left(np.arange(len(ledger.reached))), progress)
+    last_save = time.monotonic()
     try:
-        yield received
+        while not team.stop_signal():
+            while idle and (job := queue.take()):
+                job.engine.start()
+                device, states = idle.pop(0), ledger.states[job.lineages]
+                running[pool.submit(job.engine.run, job.lineages, states, job.spans, device)] = job, device
+            if not running:
+                break
+            if time.monotonic() - last_save >= save_seconds:
+                save()
+                last_save = time.monotonic()
+            collect(wait(running, _POLL_SECONDS, FIRST_COMPLETED).done)
+        collect(wait(running, _GRACE_SECONDS).done)
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        meter.close()
+        for executor in (pool, helpers):
+            executor.shutdown(wait=False, cancel_futures=True)
+        # Whatever ended the loop, the finished work is worth keeping.
+        save()
+
+
+class _Meter:
+    """A bar where someone is watching, and whole lines, ever more seldom, in a log file."""
+
+    def __init__(self, total: float, shown: bool):
+        watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+        self._total, self._done, self._logs = total, 0.0, shown and not watched
+        self._started = time.monotonic()
+        self._next_line: float = _LOG_SECONDS[0]
+        self._bar = tqdm(
+            total=total,
+            disable=not (shown and watched and total),
+            leave=False,
+            smoothing=0.05,
+            mininterval=0.2,
+            bar_format="{percentage:3.0f}%|{bar:30}| {elapsed} so far, {remaining} left",
+        )
+
+    def add(self, work: float) -> None:
+        work = min(work, self._total - self._done)
+        self._done += work
+        self._bar.update(work)
+        elapsed = time.monotonic() - self._started
+        if self._logs and elapsed >= self._next_line:
+            line = "{percentage:.0f}% done: {elapsed} so far, {remaining} left"
+            tell(tqdm.format_meter(self._done, self._total, elapsed, bar_format=line))
+            self._next_line = elapsed + float(np.clip(elapsed / 10, *_LOG_SECONDS))
+
+    def close(self) -> None:
+        self._bar.close()

@@ -8,22 +8,29 @@ history. A lineage resumes from its newest state that has all its records behind
 import contextlib
 import errno
 import json
+import os
 import re
 import shutil
 import warnings
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ilm_jax.atomic import DRAFT_PREFIX, replacing, write_error
 from ilm_jax.errors import FolderError, IlmWarning
-from ilm_jax.store.ledger import Ledger
-from ilm_jax.store.snapshots import orbax, read_arrays, read_snapshot, write_arrays, write_snapshot
+from ilm_jax.store import version_1
+from ilm_jax.store.ledger import NOT_STARTED, Ledger
+from ilm_jax.store.manifest import DIVERGED, labels_from_data, labels_to_data
+from ilm_jax.store.snapshots import SavedStates, orbax, read_snapshot, write_snapshot
+from ilm_jax.store.states import pack, unpack
 
-_HISTORY = "history"
+T = TypeVar("T")
+Arrays = dict[str, np.ndarray]
+
+HISTORY = "history"
 _DAMAGED = ".damaged"
 _NONE = -1
 _PASSING_ERRORS = (errno.EACCES, errno.EPERM, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ESTALE)
@@ -35,46 +42,32 @@ class Checkpoints:
     def __init__(self, folder: Path, ledger: Ledger, host: int = 0, hosts: int = 1):
         self._folder, self._ledger = folder, ledger
         self._host, self._hosts = host, hosts
-        self._point_ids = ledger.manifest.point_ids()
         self._saved = ledger.reached.copy()
         self._holders = np.full((len(ledger.reached), 2), _NONE)
         """The two newest saves that hold each lineage's state."""
         self._uses: Counter[int] = Counter()
-        self._next = 0
+        self._next = 1 + host
         self._damaged: list[Path] = []
 
     def read_history(self) -> None:
-        """Fills in the records. This only reads, so it is safe beside a running process."""
+        """Fills in the records, and how far they reach. This only reads, so it is safe beside a run."""
         ledger = self._ledger
-        for _, path in _numbered(self._folder / _HISTORY, ".npz"):
-            if (arrays := self._read(path, read_arrays)) is not None:
-                labels = json.loads(arrays.pop("labels").item())
-                lineages, known = self._lineages(arrays)
-                # A shorter run's last time need not be one that this run measures.
-                known &= np.isin(arrays["time"], ledger.times)
-                rows = {
-                    name: arrays[f"values/{name}"][known]
-                    for name in ledger.values
-                    if f"values/{name}" in arrays
-                }
-                ledger.write(lineages[known], arrays["time"][known], rows, labels)
+        for _, path in _numbered(self._folder / HISTORY, ".npz"):
+            if (arrays := self._read(path, _read_arrays)) is not None:
+                self._add_records(arrays)
+        unbroken = np.logical_and.accumulate(ledger.recorded(), axis=1).sum(1)
+        ledger.reached = np.where(unbroken > 0, ledger.times[unbroken - 1], NOT_STARTED)
 
     def restore(self) -> None:
         ledger = self._ledger
         orbax()  # A broken installation must not pass for damage.
         self.read_history()
-        unbroken = np.logical_and.accumulate(ledger.recorded(), axis=1).sum(1)
+        unbroken = ledger.records_by(ledger.reached)
+        ledger.reached[:] = NOT_STARTED
         for number, path in _numbered(self._folder):
-            if (arrays := self._read(path, read_snapshot)) is not None:
-                lineages, usable = self._lineages(arrays)
-                usable &= (ledger.records_by(arrays["time"]) <= unbroken[lineages]) & (
-                    arrays["time"] >= ledger.reached[lineages]
-                )
-                lineages, states = lineages[usable], arrays["states"][usable]
-                ledger.states[lineages, : states.shape[1]] = states
-                ledger.reached[lineages] = arrays["time"][usable]
-                self._hold(number, lineages)
-        ledger.forget_past_states()
+            for saved in self._read(path, self._read_states) or []:
+                self._add_states(number, saved, unbroken)
+        ledger.forget_after(ledger.reached)
         self._saved = ledger.reached.copy()
         numbers = [path.name.partition(".")[0] for path in own_paths(self._folder)]
         self._next = max((int(number) for number in numbers if number.isdigit()), default=0) + 1 + self._host
@@ -93,27 +86,100 @@ class Checkpoints:
         if not len(moved):
             return
         number, self._next = self._next, self._next + self._hosts
-        first, last = ledger.records_by(self._saved[moved]), ledger.records_by(ledger.reached[moved])
-        lineages = np.repeat(moved, last - first)
-        slots = np.arange(len(lineages)) - np.repeat((last - first).cumsum() - last, last - first)
-        history: dict[str, Any] = {
-            f"values/{name}": values[lineages, slots] for name, values in ledger.values.items()
-        }
-        history |= self._names(lineages, ledger.times[slots]) | {
-            "labels": json.dumps(ledger.manifest.coordinates)
-        }
-        with replacing(self._folder / _HISTORY / f"{number:06}.npz") as draft:
-            write_arrays(draft, history)
+        with replacing(self._folder / HISTORY / f"{number:06}.npz") as draft, draft.open("wb") as file:
+            np.savez(file, **self._new_records(moved))
+        groups = ledger.group_of[moved // ledger.request.replicates]
+        states = [self._states(moved[groups == group], group) for group in np.unique(groups)]
         path = self._folder / f"{number:06}"
         try:
-            write_snapshot(path, self._names(moved, ledger.reached[moved]) | {"states": ledger.states[moved]})
-        except OSError as error:
+            write_snapshot(path, states)
+        except (OSError, ValueError) as error:
             raise write_error(path, error) from None
         self._saved[moved] = ledger.reached[moved]
         self._hold(number, moved)
         for unused in [old for old, uses in self._uses.items() if not uses]:
             del self._uses[unused]
             _discard(self._folder / f"{unused:06}")
+
+    def _new_records(self, moved: np.ndarray) -> dict[str, Any]:
+        ledger = self._ledger
+        first, last = ledger.records_by(self._saved[moved]), ledger.records_by(ledger.reached[moved])
+        lineages = np.repeat(moved, last - first)
+        slots = np.arange(len(lineages)) - np.repeat((last - first).cumsum() - last, last - first)
+        labels = {dim: labels_to_data(labels) for dim, labels in ledger.manifest.coordinates.items()}
+        dims = {name: variable.dims for name, variable in ledger.manifest.variables.items()}
+        return {
+            **{f"values/{name}": values[lineages, slots] for name, values in ledger.values.items()},
+            **dict(zip(("point", "replicate"), self._names(lineages), strict=True)),
+            "time": ledger.times[slots],
+            "labels": json.dumps(labels),
+            "dims": json.dumps(dims),
+        }
+
+    def _add_records(self, arrays: Arrays) -> None:
+        ledger = self._ledger
+        lineages, known = self._lineages(arrays["point"], arrays["replicate"])
+        # Another request's last time need not be one that this one measures.
+        known &= np.isin(arrays["time"], ledger.times)
+        if not known.any():
+            return
+        lineages, times = lineages[known], arrays["time"][known]
+        rows = {name: arrays[f"values/{name}"][known] for name in ledger.values if f"values/{name}" in arrays}
+        coordinates = {
+            dim: labels_from_data(data) for dim, data in json.loads(arrays["labels"].item()).items()
+        }
+        dims = json.loads(arrays["dims"].item()) if "dims" in arrays else ledger.manifest.past.version_1_dims
+        labels = {name: [coordinates[dim] for dim in dims[name]] for name in rows}
+
+        # A shorter request repeats some steps. If they came out otherwise, as they may after an upgrade,
+        # then what was saved beyond them belongs to another lineage.
+        slots = np.searchsorted(ledger.times, times)
+        repeats = ~np.isnan(ledger.values[DIVERGED][lineages, slots])
+        again = (lineages[repeats], slots[repeats])
+        before = {name: ledger.values[name][again] for name in rows}
+        ledger.write(lineages, times, rows, labels)
+        changed = np.zeros(repeats.sum(), bool)
+        for name, values in before.items():
+            same = np.isclose(values, ledger.values[name][again], 0, 0, equal_nan=True)
+            changed |= ~same.all(tuple(range(1, same.ndim)))
+        if changed.any():
+            last = np.full(len(ledger.reached), ledger.request.length)
+            last[again[0][changed]] = 0
+            np.maximum.at(last, lineages, times)
+            ledger.forget_after(last)
+
+    def _states(self, lineages: np.ndarray, group: int) -> SavedStates:
+        ledger = self._ledger
+        arrays = unpack(ledger.states[lineages], ledger.manifest.groups[group].layout)
+        return SavedStates(*self._names(lineages), ledger.reached[lineages], arrays)
+
+    def _read_states(self, path: Path) -> list[SavedStates]:
+        if (path / version_1.STATES).exists():
+            return version_1.saved_states(_read_arrays(path / version_1.STATES), self._ledger.manifest.past)
+        try:
+            return read_snapshot(path)
+        except Exception:
+            _require_readable(path)
+            raise
+
+    def _add_states(self, number: int, saved: SavedStates, unbroken: np.ndarray) -> None:
+        ledger, manifest = self._ledger, self._ledger.manifest
+        lineages, usable = self._lineages(saved.point, saved.replicate)
+        usable &= saved.time <= ledger.request.length
+        # Another request, longer or shorter or wider, would start from these.
+        wanted = np.isin(saved.point, np.array(list(manifest.settings), np.uint64))
+        self._uses[number] += int((wanted & (~usable | np.isin(saved.time, manifest.past.lengths))).any())
+        usable &= (ledger.records_by(saved.time) <= unbroken[lineages]) & (
+            saved.time >= ledger.reached[lineages]
+        )
+        if not usable.any():
+            return
+        lineages = lineages[usable]
+        layout = manifest.groups[ledger.group_of[lineages[0] // ledger.request.replicates]].layout
+        rows = pack(saved.state, layout, len(usable))[usable]
+        ledger.states[lineages, : rows.shape[1]] = rows
+        ledger.reached[lineages] = saved.time[usable]
+        self._hold(number, lineages)
 
     def _hold(self, number: int, lineages: np.ndarray) -> None:
         released = self._holders[lineages, 1]
@@ -123,23 +189,17 @@ class Checkpoints:
             [np.full(len(lineages), number), self._holders[lineages, 0]], axis=1
         )
 
-    def _names(self, lineages: np.ndarray, times: np.ndarray) -> dict[str, np.ndarray]:
+    def _names(self, lineages: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points, replicates = np.divmod(lineages, self._ledger.request.replicates)
-        return {"point": self._point_ids[points], "replicate": replicates, "time": times}
+        return self._ledger.ids[points], replicates
 
-    def _lineages(self, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    def _lineages(self, ids: np.ndarray, replicates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The numbers of stored lineages, and which of them this scan has."""
-        replicates = self._ledger.request.replicates
-        order = np.argsort(self._point_ids)
-        points = order[
-            np.searchsorted(self._point_ids, arrays["point"], sorter=order).clip(max=len(order) - 1)
-        ]
-        known = (self._point_ids[points] == arrays["point"]) & (arrays["replicate"] < replicates)
-        return np.where(known, points * replicates + arrays["replicate"], 0), known
+        points, count = self._ledger.points(ids), self._ledger.request.replicates
+        known = (points >= 0) & (replicates < count)
+        return np.where(known, points * count + replicates, 0), known
 
-    def _read(
-        self, path: Path, reader: Callable[[Path], dict[str, np.ndarray]]
-    ) -> dict[str, np.ndarray] | None:
+    def _read(self, path: Path, reader: Callable[[Path], T]) -> T | None:
         try:
             return reader(path)
         except (MemoryError, ImportError):
@@ -160,13 +220,9 @@ class Checkpoints:
             return None
 
 
-def make_room(folder: Path) -> None:
-    (folder / _HISTORY).mkdir(parents=True, exist_ok=True)
-
-
 def own_paths(folder: Path) -> list[Path]:
     """What saves have left in a checkpoint folder."""
-    paths = [*folder.glob("*"), *(folder / _HISTORY).glob("*")]
+    paths = [*folder.glob("*"), *(folder / HISTORY).glob("*")]
     return [path for path in paths if _OWN_NAME.fullmatch(path.name)]
 
 
@@ -175,6 +231,21 @@ def remove(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
+
+
+def _read_arrays(path: Path) -> Arrays:
+    """Raises if any byte has changed, since the archive has a checksum for each array."""
+    with path.open("rb") as file, np.load(file) as archive:
+        return dict(archive)
+
+
+def _require_readable(folder: Path) -> None:
+    """Raises the system's own error, which Orbax hides, if a file cannot be read at all."""
+    for name in os.listdir(folder):
+        if (folder / name).is_dir():
+            _require_readable(folder / name)
+        else:
+            (folder / name).read_bytes()
 
 
 def _discard(path: Path) -> None:

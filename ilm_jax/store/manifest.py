@@ -4,23 +4,28 @@ A run's checkpoints can be read with this alone, without the code of its models.
 """
 
 import dataclasses
-import importlib.metadata
+import json
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ilm_jax.describe import digest
+from ilm_jax.describe import Label, digest
 from ilm_jax.errors import FolderError
-from ilm_jax.model import target_of
-from ilm_jax.run.grid import Grid
-from ilm_jax.run.groups import Group, Layout
+from ilm_jax.store.states import Layout, read_layout
 
-FORMAT_VERSION = 1
-_LIBRARIES = ("ilm-jax", "jax", "jaxlib", "flax", "optax", "numpy", "orbax-checkpoint")
+FORMAT_VERSION = 2
+DIVERGED = "diverged"
+
+Settings = dict[str, Label]
+Labels = Sequence[str | float]
+"""Along a dimension. Consecutive integers are a `range`, so that a long dimension costs nothing."""
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Request:
     """How each point of a scan is run."""
 
@@ -39,7 +44,7 @@ class Request:
     def times(self) -> np.ndarray:
         return np.minimum(np.arange(self.time_count) * self.measure_every, self.length)
 
-    def flags(self) -> dict[str, Any]:
+    def flags(self) -> dict[str, int]:
         """Under the names that users know."""
         stop = {f"stop_at_{self.goal}": self.stop_at_goal} if self.goal else {}
         return {
@@ -50,87 +55,164 @@ class Request:
             **stop,
         }
 
+    def own_names(self) -> set[str]:
+        """The variables and coordinates that the results have, whatever the model."""
+        goal = (f"reached_{self.goal}", f"{self.goal}_{self.clock}") if self.goal else ()
+        return {"replicate", self.clock, f"last_{self.clock}", "last_state", "state_layout", DIVERGED, *goal}
 
-@dataclasses.dataclass
+
+@dataclass
+class Variable:
+    """A recorded measure. It is held as floats that fit it exactly, with NaN for what is not recorded."""
+
+    dims: list[str]
+    dtype: str = "float32"
+    is_integer: bool = False
+    attributes: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
 class GroupFacts:
-    points: list[int]
+    """Of points that share their static settings."""
+
+    ids: list[int]
     layout: Layout
     kernel: str
-    baseline: dict[str, float] | None = None
+    variables: list[str]
+    baseline_keys: list[str] = field(default_factory=list)
+    """For each point, which of the baselines it has."""
+    baselines: dict[str, dict[str, float]] = field(default_factory=dict)
+    attachments: dict[str, str] = field(default_factory=dict)
 
 
-@dataclasses.dataclass
+@dataclass
+class Identity:
+    """What the code computed for these points, when they were stacked together."""
+
+    ids: list[int]
+    digests: dict[str, str]
+    platform: str
+    kernel: str
+    versions: dict[str, str]
+    settings: list[str]
+    """The names of those that the model had."""
+
+
+@dataclass
+class Past:
+    """What a folder remembers of all its requests, so that none of their work is lost."""
+
+    identities: list[Identity] = field(default_factory=list)
+    """Oldest first."""
+    dormant: list[GroupFacts] = field(default_factory=list)
+    """The points of an abandoned request."""
+    lengths: list[int] = field(default_factory=list)
+    """The states at these times are kept."""
+    required_ids: list[int] = field(default_factory=list)
+    """The points of the finished results, or else of the first request. No request may drop them."""
+    required_replicates: int = 0
+    next_id: int = 0
+    """An id is never used twice, so that saves cannot pass to another point."""
+    results_key: str = ""
+    results_scan_id: str = ""
+    """This and the key are those of the request that results.nc answers."""
+    table_checksum: str = ""
+    version_1_layouts: list[tuple[list[int], Layout]] = field(default_factory=list)
+    """How the saves that format version 1 wrote hold these points' states."""
+    version_1_dims: dict[str, list[str]] = field(default_factory=dict)
+    """And the dimensions of their records."""
+
+
+@dataclass
 class Manifest:
     request: Request
-    axes: dict[str, list[Any]]
+    axes: dict[str, list[Label]]
     cells: list[int]
-    shorthands: list[dict[str, Any]]
-    points: list[dict[str, Any]]
+    """Which point each cell of the grid holds, in row-major order."""
+    shown: list[Settings]
+    """For each cell, what the results show beside or in place of its point's settings."""
+    ids: list[int]
+    """Each point's name in the saves. It never changes, whatever settings the model gains."""
+    settings: dict[int, Settings]
+    """By id, for the dormant points too."""
     groups: list[GroupFacts]
-    variables: dict[str, list[str]]
-    """Each recorded variable's own dimensions."""
-    coordinates: dict[str, list[Any]]
-    annotations: dict[str, dict[str, str]]
+    variables: dict[str, Variable]
+    coordinates: dict[str, Labels]
     environments: list[dict[str, str]]
     """The libraries and device under which the work was done, oldest first."""
+    past: Past = field(default_factory=Past)
     format_version: int = FORMAT_VERSION
 
-    @property
     def scan_id(self) -> str:
-        return scan_id(self.request, self.axes, self.cells, self.points)
+        """Equal for two runs that ask for the same results, in whatever folder."""
+        return self._digest([self.settings[point] for point in self.ids])
 
-    def point_ids(self) -> np.ndarray:
-        """Names for the points that stay the same when the scan grows."""
-        return np.array([int(digest(point), 16) for point in self.points], np.uint64)
+    def results_key(self) -> str:
+        """Equal for two requests in one folder exactly when they lead to the same files."""
+        dims = {name: variable.dims for name, variable in self.variables.items()}
+        labels = {dim: labels_to_data(labels) for dim, labels in self.coordinates.items()}
+        return self._digest([self.ids, self.shown, dims, labels])
+
+    def _digest(self, points: object) -> str:
+        return digest([dataclasses.asdict(self.request), list(self.axes.items()), self.cells, points])
 
     def shape(self, variable: str) -> tuple[int, ...]:
-        return tuple(len(self.coordinates[dim]) for dim in self.variables[variable])
+        return tuple(len(self.coordinates[dim]) for dim in self.variables[variable].dims)
 
     def record_bytes(self) -> int:
-        return 4 * sum(math.prod(self.shape(name)) for name in self.variables)
+        return sum(
+            np.dtype(variable.dtype).itemsize * math.prod(self.shape(name))
+            for name, variable in self.variables.items()
+        )
+
+    def to_text(self) -> str:
+        return json.dumps(
+            self, default=lambda part: labels_to_data(part) if isinstance(part, range) else vars(part)
+        )
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "Manifest":
-        groups = [GroupFacts(**group) for group in data["groups"]]
-        return cls(**{**data, "request": Request(**data["request"]), "groups": groups})
+        def groups(stored: list[dict[str, Any]]) -> list[GroupFacts]:
+            return [
+                GroupFacts(**dict[str, Any](group, layout=read_layout(group["layout"]))) for group in stored
+            ]
+
+        past = Past(**data["past"])
+        past.identities = [Identity(**identity) for identity in data["past"]["identities"]]
+        past.dormant = groups(data["past"]["dormant"])
+        past.version_1_layouts = [
+            (ids, read_layout(layout)) for ids, layout in data["past"]["version_1_layouts"]
+        ]
+        parsed: dict[str, Any] = {
+            "request": Request(**data["request"]),
+            "settings": {int(point): settings for point, settings in data["settings"].items()},
+            "groups": groups(data["groups"]),
+            "variables": {name: Variable(**variable) for name, variable in data["variables"].items()},
+            "coordinates": {dim: labels_from_data(labels) for dim, labels in data["coordinates"].items()},
+            "past": past,
+        }
+        return cls(**data | parsed)
 
 
-def scan_id(
-    request: Request, axes: dict[str, list[Any]], cells: list[int], points: list[dict[str, Any]]
-) -> str:
-    """Equal for two runs exactly when they ask for the same results."""
-    return digest([dataclasses.asdict(request), list(axes.items()), cells, points])
+def compact(labels: Labels) -> Labels:
+    """A range, if the labels are consecutive integers, or else a list of plain values."""
+    if isinstance(labels, range) and labels.step == 1:
+        return labels
+    array = np.asarray(labels)
+    if array.dtype.kind in "iu" and len(array) and (np.diff(array) == 1).all():
+        return range(int(array[0]), int(array[-1]) + 1)
+    return array.tolist()
 
 
-def make_manifest(request: Request, grid: Grid, groups: list[Group], device: Any) -> Manifest:
-    variables: dict[str, list[str]] = {}
-    coordinates: dict[str, list[Any]] = {}
-    for group in groups:
-        for name, dims in group.record.items():
-            variables[name] = list(dims)
-            for dim, labels in dims.items():
-                coordinates[dim] = list(dict.fromkeys([*coordinates.get(dim, []), *labels]))
-    environment = {
-        f"{name.replace('-', '_')}_version": importlib.metadata.version(name) for name in _LIBRARIES
-    }
-    return Manifest(
-        request=request,
-        axes=grid.labels(),
-        cells=grid.cells,
-        shorthands=grid.shorthands,
-        points=grid.settings,
-        groups=[
-            GroupFacts(group.points.tolist(), group.layout, target_of(group.models).kernel)
-            for group in groups
-        ],
-        variables=variables,
-        coordinates=coordinates,
-        annotations={name: dict(notes) for group in groups for name, notes in group.hints.attributes.items()},
-        environments=[{**environment, "device": device.device_kind}],
-    )
+def labels_to_data(labels: Labels) -> object:
+    return {"start": labels.start, "stop": labels.stop} if isinstance(labels, range) else labels
 
 
-def require_known_format(version: int, path: Any) -> None:
+def labels_from_data(data: Any) -> Labels:
+    return range(data["start"], data["stop"]) if isinstance(data, dict) else compact(data)
+
+
+def require_known_format(version: int, path: Path) -> None:
     if version > FORMAT_VERSION:
         raise FolderError(
             f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}: "

@@ -1,45 +1,55 @@
-"""Named arrays on disk: as a file, or as an Orbax checkpoint that is committed atomically."""
+"""States on disk, as an ordinary Orbax checkpoint of a pytree."""
 
+import asyncio
 import contextlib
-import dataclasses
 import functools
 import logging
-import os
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-Arrays = dict[str, Any]
+from ilm_jax.store.states import nested
+from ilm_jax.tracing import path_name
 
 
-def write_arrays(path: Path, arrays: Arrays) -> None:
-    with path.open("wb") as file:
-        np.savez(file, **arrays)
-        file.flush()
-        os.fsync(file.fileno())
+class SavedStates(NamedTuple):
+    """Some lineages of one group, along a leading axis."""
+
+    point: np.ndarray
+    replicate: np.ndarray
+    time: np.ndarray
+    state: dict[str, np.ndarray]
+    """By path."""
 
 
-def read_arrays(path: Path) -> Arrays:
-    """Raises if any byte has changed, since the archive has a checksum for each array."""
-    with path.open("rb") as file, np.load(file) as archive:
-        return dict(archive)
+def write_snapshot(path: Path, groups: Sequence[SavedStates]) -> None:
+    tree = {}
+    for number, saved in enumerate(groups):
+        # Orbax refuses an empty array. The manifest has its shape.
+        state = nested({name: array for name, array in saved.state.items() if array.size})
+        tree[f"group_{number}"] = saved._asdict() | {"state": state}
+    with _checkpointer() as checkpointer:
+        checkpointer.save(path.absolute(), tree)
 
 
-def write_snapshot(path: Path, arrays: Arrays) -> None:
-    with _checkpointer() as (checkpointer, arguments):
-        checkpointer.save(path.absolute(), args=arguments(arrays))
-
-
-def read_snapshot(path: Path) -> Arrays:
-    with _checkpointer() as (checkpointer, arguments):
-        return checkpointer.restore(path.absolute(), args=arguments(None))
+def read_snapshot(path: Path) -> list[SavedStates]:
+    with _checkpointer() as checkpointer:
+        tree = checkpointer.restore(path.absolute())
+    return [
+        SavedStates(
+            **group
+            | {"state": {path_name(at): leaf for at, leaf in jax.tree.leaves_with_path(group["state"])}}
+        )
+        for group in tree.values()
+    ]
 
 
 @functools.cache
-def orbax() -> Any:
+def orbax() -> ModuleType:
     """Imports Orbax, which is slow, and takes back the root log handler that it installs."""
     handlers = logging.root.handlers[:]
     import orbax.checkpoint
@@ -49,28 +59,51 @@ def orbax() -> Any:
 
 
 @functools.cache
-def _handler() -> tuple[Any, Any]:
-    """Orbax's own handlers save nothing, silently, of arrays that only a host other than 0 holds."""
-    ocp = orbax()
+def _array_handlers() -> object:
+    import tensorstore
 
-    class HostArraysHandler(ocp.CheckpointHandler):  # type: ignore[name-defined]
-        def save(self, directory: Any, args: Any) -> None:
-            write_arrays(Path(directory, "states.npz"), args.arrays)
+    handlers = orbax().type_handlers
 
-        def restore(self, directory: Any, args: Any) -> Arrays:
-            return read_arrays(Path(directory, "states.npz"))
+    class HostArrayHandler(handlers.NumpyHandler):  # type: ignore[name-defined]
+        """Orbax's own writes only on host 0, and with no checksum. It reads what this one writes."""
 
-    @ocp.args.register_with_handler(HostArraysHandler, for_save=True, for_restore=True)
-    @dataclasses.dataclass
-    class HostArrays(ocp.args.CheckpointArgs):  # type: ignore[name-defined]
-        arrays: Arrays | None
+        async def serialize(
+            self, values: Sequence[np.ndarray], infos: Sequence[Any], args: object = None
+        ) -> list:
+            await _all(map(self._write, values, infos))
+            return []
 
-    return HostArraysHandler(), HostArrays
+        async def deserialize(self, infos: Sequence[Any], args: object = None) -> list[np.ndarray]:
+            read = super().deserialize
+            return [array for (array,) in await _all(read([info]) for info in infos)]
+
+        async def _write(self, array: np.ndarray, info: Any) -> None:
+            await info.await_path_creation()
+            place = {"driver": "file", "path": str(info.parent_dir / info.name)}
+            # Weights hardly compress, so zlib is here only for its checksum.
+            spec = {
+                "driver": "zarr",
+                "kvstore": place,
+                "metadata": {"compressor": {"id": "zlib", "level": 0}},
+            }
+            store = await tensorstore.open(spec, create=True, dtype=array.dtype, shape=array.shape)
+            await store.write(array)
+
+    return handlers.create_type_handler_registry((np.ndarray, HostArrayHandler()))
+
+
+async def _all(jobs: Iterable[Awaitable[Any]]) -> list[Any]:
+    """Lets every job end before an error is raised. One that outlived the loop would print a traceback."""
+    results = await asyncio.gather(*jobs, return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return results
 
 
 @contextlib.contextmanager
-def _checkpointer() -> Iterator[tuple[Any, Any]]:
-    ocp, (handler, arguments) = orbax(), _handler()
+def _checkpointer() -> Iterator[Any]:
+    ocp = orbax()
     # Each host saves its own lineages, without waiting for the others.
     host = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(
@@ -79,11 +112,14 @@ def _checkpointer() -> Iterator[tuple[Any, Any]]:
     logger = logging.getLogger("absl")
     logger.addFilter(_is_not_chatter)
     try:
-        yield ocp.Checkpointer(handler, multiprocessing_options=alone), arguments
+        handler = ocp.PyTreeCheckpointHandler(
+            use_ocdbt=False, multiprocessing_options=alone, type_handler_registry=_array_handlers()
+        )
+        yield ocp.Checkpointer(handler, multiprocessing_options=alone)
     finally:
         logger.removeFilter(_is_not_chatter)
 
 
 def _is_not_chatter(record: logging.LogRecord) -> bool:
-    """Under `absl.app`, Orbax would log dozens of lines for each save."""
-    return record.levelno >= logging.WARNING or "orbax" not in record.pathname
+    """Orbax would log dozens of lines for each save. Whatever goes wrong is raised."""
+    return "orbax" not in record.pathname

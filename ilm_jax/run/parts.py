@@ -1,0 +1,191 @@
+"""A model's functions, traced for one lineage. They are both what a run computes and its identity."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from ilm_jax.baseline import Sampler
+from ilm_jax.errors import SettingError
+from ilm_jax.fingerprint import hashed
+from ilm_jax.hints import Hints, Measures
+from ilm_jax.keys import Streams, streams
+from ilm_jax.model import Model, model_name
+from ilm_jax.store.manifest import DIVERGED, Labels, Variable, compact
+from ilm_jax.store.states import Layout, Leaf
+from ilm_jax.tracing import Traced, leaf_names
+
+
+class Parts(NamedTuple):
+    """The first argument of each is the model's traced settings."""
+
+    setting_names: list[str]
+    init: Traced
+    """(settings, streams) -> state"""
+    idle: Traced
+    """(settings, flag) -> the settings that change, by name"""
+    step: Traced
+    """(settings, streams, state, time) -> state, diagnostics"""
+    blank_memo: Traced
+    """(settings) -> memo"""
+    measure: Traced
+    """(settings, streams, state, memo, time, baseline) -> measures, memo"""
+    sampler: Sampler | None
+
+
+class Recorded(NamedTuple):
+    variable: Variable
+    labels: list[Labels]
+
+
+class Outline(NamedTuple):
+    """What planning needs to know of the parts. It is small, and outlives them."""
+
+    digests: dict[str, str]
+    used: frozenset[str]
+    """The arguments that matter to any part."""
+    used_by_baseline: frozenset[str]
+    calls_python: bool
+    layout: Layout
+    record: dict[str, Recorded]
+    baseline_names: list[str]
+
+
+def trace_parts(model: Model, hints: Hints) -> Parts:
+    """Of a model whose traced settings are arrays."""
+    name = model_name(model)
+
+    def init(model: Model, keys: Streams) -> PyTree:
+        return _strongly_typed(model.init(keys.init()))
+
+    def idle(model: Model, flag: Array) -> dict[str, Array]:
+        pairs = zip(
+            leaf_names(model), jax.tree.leaves(model), jax.tree.leaves(hints.idle(model, flag)), strict=True
+        )
+        return {path: jnp.asarray(new).astype(old.dtype) for path, old, new in pairs if new is not old}
+
+    def step(model: Model, keys: Streams, state: PyTree, time: Array) -> tuple[PyTree, Measures]:
+        outcome = model.step(keys.step(time), state)
+        if not isinstance(outcome, tuple | list) or len(outcome) != 2:
+            raise SettingError(
+                f"The step of {name} must return two things: (state, {{}}) if it records nothing."
+            )
+        return _strongly_typed(outcome[0]), _as_records(outcome[1], f"The diagnostics of {name}")
+
+    def blank_memo(model: Model) -> PyTree:
+        return _strongly_typed(hints.memo.blank(model)) if hints.memo else None
+
+    def measure(
+        model: Model, keys: Streams, state: PyTree, memo: PyTree, time: Array, baseline: Measures
+    ) -> tuple[Measures, PyTree]:
+        diverged = hints.diverged(model, state)
+        if hints.memo:
+            state, memo = hints.memo.attach(model, state, memo)
+        values = model.measure(keys.measure(time), state)
+        values = hints.baseline.apply(values, baseline) if hints.baseline else values
+        values = _as_records(values, f"The measures of {name}")
+        # An integer has no NaN, so the host blanks those.
+        floats = {
+            key: jnp.where(diverged, jnp.nan, value) for key, value in values.items() if not is_exact(value)
+        }
+        return values | floats | {DIVERGED: jnp.float32(diverged)}, _strongly_typed(memo)
+
+    keys, time = streams(0, np.int32(0)), np.int32(0)
+    first = Traced(init, model, keys)
+    if any(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in jax.tree.leaves(first.shapes)):
+        raise SettingError(f"The state of {name} holds a key: use the one that each step is given.")
+    stepped = Traced(step, model, keys, first.shapes, time)
+    _require_same_shapes(first.shapes, stepped.shapes[0], name)
+    memo = Traced(blank_memo, model)
+    sampler = Sampler(hints.baseline, model) if hints.baseline else None
+    means = dict.fromkeys(sampler.names if sampler else (), np.float32(0))
+    measured = Traced(measure, model, keys, first.shapes, memo.shapes, time, means)
+    return Parts(leaf_names(model), first, Traced(idle, model, np.False_), stepped, memo, measured, sampler)
+
+
+def outline(parts: Parts, model: Model, hints: Hints) -> Outline:
+    prints = {
+        "init": [parts.init.identify()],
+        "step": [parts.step.identify(), parts.idle.identify()],
+        "measure": [parts.measure.identify(), parts.blank_memo.identify()],
+        "baseline": [parts.sampler.fingerprint] if parts.sampler else [],
+    }
+    every = [one for listed in prints.values() for one in listed]
+    measures, diagnostics = parts.measure.shapes[0], parts.step.shapes[1]
+    for name in measures.keys() & diagnostics.keys():
+        raise SettingError(f"Both the step and the measure of {model_name(model)} record {name}: rename one.")
+    return Outline(
+        digests={name: hashed([one.digest for one in listed]) for name, listed in prints.items()},
+        used=frozenset().union(*(one.used for one in every)),
+        used_by_baseline=parts.sampler.fingerprint.used if parts.sampler else frozenset(),
+        calls_python=any(one.calls_python for one in every),
+        layout=_layout(parts.init.shapes),
+        record={
+            name: _recorded(name, shape, model, hints) for name, shape in (measures | diagnostics).items()
+        },
+        baseline_names=parts.sampler.names if parts.sampler else [],
+    )
+
+
+def is_exact(values: Array | np.ndarray) -> bool:
+    """Whether a measure is a count or a flag."""
+    return values.dtype.kind in "biu"
+
+
+def _as_records(values: object, what: str) -> Measures:
+    if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
+        raise SettingError(f"{what} must be a dict from names to numbers or arrays.")
+    records = {}
+    for name, value in values.items():
+        if name == DIVERGED:
+            raise SettingError(f"{what} include {name}, a name that the results already use: rename it.")
+        if value is None or isinstance(value, Mapping | str) or jnp.iscomplexobj(array := jnp.asarray(value)):
+            raise SettingError(f"{what} include {name}, which is not a real number or an array of them.")
+        records[name] = array.astype(array.dtype if is_exact(array) else jnp.float32)
+    return records
+
+
+def _recorded(name: str, values: Array, model: Model, hints: Hints) -> Recorded:
+    dims = list(model.dims.get(name, [f"{name}_{axis}" for axis in range(len(values.shape))]))
+    labels = [
+        compact(hints.labels.get(dim, range(size))) for dim, size in zip(dims, values.shape, strict=False)
+    ]
+    if len(set(dims)) != len(values.shape) or tuple(map(len, labels)) != values.shape:
+        raise SettingError(
+            f"The measure {name} has the shape {values.shape}, which its dimensions {dims} and their labels "
+            "do not fit: correct the model's dims."
+        )
+    dtype = "float64" if is_exact(values) and values.dtype.itemsize > 2 else "float32"
+    return Recorded(Variable(dims, dtype, is_exact(values), dict(hints.attributes.get(name, {}))), labels)
+
+
+def _layout(state: PyTree) -> Layout:
+    paths = leaf_names(state)
+    parents = {path[:place] for path in paths for place, letter in enumerate(path) if letter == "/"}
+    if len(set(paths) - parents) < len(paths):
+        raise SettingError("Two arrays of the state have names that overlap: leave / out of its keys.")
+    return [
+        Leaf(path, list(leaf.shape), leaf.dtype.name)
+        for path, leaf in zip(paths, jax.tree.leaves(state), strict=True)
+    ]
+
+
+def _require_same_shapes(first: PyTree, later: PyTree, name: str) -> None:
+    before, after = (
+        {leaf.path: f"{leaf.dtype}{leaf.shape}" for leaf in _layout(state)} for state in (first, later)
+    )
+    for path in before | after:
+        if before.get(path) != after.get(path):
+            raise SettingError(
+                f"The step of {name} turns the state's {path or 'array'} from {before.get(path, 'nothing')} "
+                f"into {after.get(path, 'nothing')}: make init and step return the same shapes and types."
+            )
+    if list(before) != list(after):
+        raise SettingError(f"The init and the step of {name} must return the same kind of state.")
+
+
+def _strongly_typed(tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: (array := jnp.asarray(leaf)).astype(array.dtype), tree)

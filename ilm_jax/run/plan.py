@@ -1,0 +1,153 @@
+"""From a checked request to its groups, their batches, and the manifest that describes them."""
+
+import dataclasses
+import importlib.metadata
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+import ilm_jax
+from ilm_jax.errors import SettingError
+from ilm_jax.model import model_name, target_of
+from ilm_jax.run.grid import Grid
+from ilm_jax.run.groups import Group, Traces, make_group
+from ilm_jax.run.machine import BatchShape, Machine, batch_shape
+from ilm_jax.store.manifest import DIVERGED, GroupFacts, Labels, Manifest, Request, Variable, compact
+
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy")
+
+
+class Scan(NamedTuple):
+    """What the user has asked for."""
+
+    grid: Grid
+    request: Request
+    machine: Machine
+    kernel: str
+    hosts: int = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    manifest: Manifest
+    groups: list[Group]
+    shapes: list[BatchShape]
+    machine: Machine
+
+
+def new_plan(scan: Scan) -> Plan:
+    groups = [with_kernel(group, scan, scan.kernel) for group in make_groups(scan)]
+    return make_plan(scan, groups, list(range(len(scan.grid.points))))
+
+
+def make_groups(scan: Scan) -> list[Group]:
+    traces, platform = Traces(), scan.machine.device.platform
+    groups = [make_group(scan.grid.points, points, platform, traces) for points in scan.grid.groups]
+    for group in groups if scan.request.stop_at_goal else []:
+        reason = (
+            group.hints.goal_obstacle if group.model.goal else f"{model_name(group.model)} has no such goal"
+        )
+        if reason is not None:
+            raise SettingError(f"`stop_at_xcs` cannot be used, because {reason}.")
+    return groups
+
+
+def with_kernel(group: Group, scan: Scan, requested: str) -> Group:
+    device = scan.machine.device
+    return group.placed(device.platform, group.hints.choose_kernel(group.model, device, requested))
+
+
+def make_plan(scan: Scan, groups: list[Group], ids: list[int]) -> Plan:
+    grid, request = scan.grid, scan.request
+    variables, coordinates = _all_variables(groups)
+    _require_usable_names(variables, request)
+    for group in groups:
+        _require_goal(group, request)
+    manifest = Manifest(
+        request=request,
+        axes={name: axis.labels for name, axis in grid.axes.items()},
+        cells=grid.cells,
+        shown=grid.shown,
+        ids=ids,
+        settings=dict(zip(ids, grid.settings, strict=True)),
+        groups=[_facts(group, ids) for group in groups],
+        variables=variables,
+        coordinates=coordinates,
+        environments=[environment(scan.machine)],
+    )
+    shapes = [batch_shape(group, -(-request.replicates // scan.hosts), scan.machine) for group in groups]
+    return Plan(manifest, groups, shapes, scan.machine)
+
+
+def versions() -> dict[str, str]:
+    """Of the libraries that decide what a model traces to."""
+    # An editable install's metadata goes stale.
+    return {"ilm_jax_version": ilm_jax.__version__} | {
+        f"{name}_version": importlib.metadata.version(name) for name in _LIBRARIES
+    }
+
+
+def environment(machine: Machine) -> dict[str, str]:
+    orbax = importlib.metadata.version("orbax-checkpoint")
+    return versions() | {"orbax_checkpoint_version": orbax, "device": machine.device.device_kind}
+
+
+def _facts(group: Group, ids: list[int]) -> GroupFacts:
+    return GroupFacts(
+        ids=[ids[point] for point in group.points],
+        layout=group.outline.layout,
+        kernel=target_of(group.models).kernel,
+        variables=list(group.outline.record),
+        baseline_keys=group.baseline_keys(),
+        attachments=group.attachments(),
+    )
+
+
+def _all_variables(groups: list[Group]) -> tuple[dict[str, Variable], dict[str, Labels]]:
+    """What any group records, and all the labels along each dimension."""
+    variables: dict[str, Variable] = {}
+    coordinates: dict[str, Labels] = {}
+    for group in groups:
+        for name, (variable, labels) in group.outline.record.items():
+            other = variables.get(name, variable)
+            if other.dims != variable.dims:
+                raise SettingError(
+                    f"The measure {name} has other dimensions at some points: rename one of them."
+                )
+            variables[name] = Variable(
+                variable.dims,
+                np.result_type(other.dtype, variable.dtype).name,
+                other.is_integer and variable.is_integer,
+                other.attributes | variable.attributes,
+            )
+            for dim, own in zip(variable.dims, labels, strict=True):
+                coordinates[dim] = _union(coordinates.get(dim, own), own)
+    return variables, coordinates
+
+
+def _union(first: Labels, second: Labels) -> Labels:
+    shorter, longer = sorted((first, second), key=len)
+    return (
+        longer
+        if longer[: len(shorter)] == shorter
+        else compact([*dict.fromkeys(itertools.chain(first, second))])
+    )
+
+
+def _require_usable_names(variables: dict[str, Variable], request: Request) -> None:
+    dims = {dim for variable in variables.values() for dim in variable.dims}
+    for name in sorted([*variables.keys() - {DIVERGED}, *dims], key=len):
+        what = f"The {'measure' if name in variables else 'dimension'} {name!r}"
+        if name in request.own_names() or (name in dims and name in variables):
+            raise SettingError(f"{what} has a name that the results already use: rename it.")
+        if "/" in name or not name.isprintable() or name != name.strip() or name in ("", "."):
+            raise SettingError(f"{what} has a name that netCDF cannot hold: use letters, digits and _.")
+
+
+def _require_goal(group: Group, request: Request) -> None:
+    recorded = group.outline.record.get(request.goal or "")
+    if (recorded is None and request.stop_at_goal) or (recorded is not None and recorded.variable.dims):
+        raise SettingError(
+            f"The goal of {model_name(group.model)} is {request.goal}: measure it, as one boolean."
+        )
