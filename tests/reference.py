@@ -103,3 +103,38 @@ def posterior(mu, pp, pv, pq):
         for assertion in assertions if total > 0 else []:
             result[assertion] += prior(*assertion) * (levels[size] - levels[size + 1]) / total
     return result
+
+
+def digits(codes, length, base):
+    return np.asarray(codes, np.int64)[..., None] // base ** np.arange(length - 1, -1, -1) % base
+
+
+def embedded(codes, length, base):
+    """Bits as they are, and anything larger one-hot."""
+    symbols = digits(codes, length, base)
+    return symbols.astype(float) if base == 2 else np.eye(base)[symbols].reshape(*symbols.shape[:-1], -1)
+
+
+def symbol_log_probabilities(z, base):
+    """[example, position, symbol], from a row of logits for each example."""
+    z = np.stack([0 * z, z], -1) if base == 2 else z.reshape(len(z), -1, base)
+    return z - np.logaddexp.reduce(z, -1, keepdims=True)
+
+
+def conditional_entropies(facts, words, alphabet):
+    """H(word | fact) / log(alphabet), from a row of each for every meaning."""
+
+    def entropy(*columns):
+        shares = np.unique(np.column_stack(columns), axis=0, return_counts=True)[1] / len(facts)
+        return -(shares * np.log(shares)).sum()
+
+    return np.array([[entropy(fact, word) - entropy(fact) for word in words.T] for fact in facts.T]) / np.log(
+        alphabet
+    )
+
+
+def many_valued_compositionality(facts, words, alphabet):
+    kept = np.ones(words.shape[1])
+    for fact in conditional_entropies(facts, words, alphabet).round(9):
+        kept[fact.argmin()] = min(kept[fact.argmin()], fact.min())
+    return 1 - kept.mean()
