@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Int, Integer, PRNGKeyArray, UInt32
+from jaxtyping import Array, ArrayLike, Float, Int, Integer, PRNGKeyArray, UInt32
 
 from ilm_jax.folds import computed_once, put, take
 
@@ -48,6 +48,11 @@ def up_to(key: PRNGKeyArray, top: Integer[ArrayLike, "..."], count: int) -> UInt
     carry = (bits_low * span_high + (middle & _LOW_HALF)) >> 16
     # The barrier keeps this vectorised when a gather consumes it.
     return computed_once(bits_high * span_high + (middle >> 16) + carry)
+
+
+def uniform(key: PRNGKeyArray, count: int) -> Float[Array, "{count}"]:
+    """Uniform on [0, 1). Reshape it afterwards, since XLA vectorises a draw only along its last axis."""
+    return computed_once(jax.random.uniform(substream(key), (count,), jnp.float32))
 
 
 def distinct(

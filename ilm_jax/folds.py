@@ -55,8 +55,8 @@ def sum_rows(array: Array) -> Array:
 def divide(total: Array, count: Array | int) -> Array:
     """A true division. XLA would multiply by a shared divisor's rounded inverse, and n / n could miss 1."""
     # Choosing between equal values gives the divisor every axis that `total` has, under vmap too.
-    divisor = jnp.where(total > 0, *[jnp.full(total.shape, count, jnp.float32)] * 2)
-    return total.astype(jnp.float32) / computed_once(divisor)
+    divisor = jnp.full(total.shape, count, jnp.float32)
+    return total.astype(jnp.float32) / computed_once(jnp.where(total > 0, divisor, divisor))
 
 
 def first_largest(array: Array) -> Array:

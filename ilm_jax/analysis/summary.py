@@ -7,7 +7,7 @@ from ilm_jax.results.selection import goal_of, scan_axes, some_points, stops_ear
 
 _MOST_ROWS = 16
 _HEADLINES = (
-    *("expressivity", "round_trip", "compositionality", "stability"),
+    *("expressivity", "round_trip", "compositionality", "stability", "weighted_stability"),
     *("similarity_a", "similarity_b", "agreement_within", "agreement_between", "apd", "alo"),
 )
 _CHAIN_DETAILS = (

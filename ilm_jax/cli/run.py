@@ -4,6 +4,7 @@
 
 import functools
 import os
+from collections.abc import Callable
 from typing import Any
 
 from absl import flags
@@ -14,6 +15,7 @@ from ilm_jax.errors import SettingError
 from ilm_jax.iterated.models import MODELS, SemiSupervised
 from ilm_jax.iterated.origins import ORIGINS
 from ilm_jax.languages.files import read_language
+from ilm_jax.languages.frequency_files import read_frequencies
 from ilm_jax.languages.table import Language
 from ilm_jax.settings import impossible, one_of, setting_fields
 
@@ -62,11 +64,15 @@ def execute(values: flags.FlagValues, arguments: list[str]) -> None:
 
 
 def _parse(values: flags.FlagValues, name: str, text: str) -> Any:
-    if name != "initial":
+    readers: dict[str, Callable[[str], Any]] = {
+        "initial": functools.partial(_origin, values),
+        "frequencies": read_frequencies,
+    }
+    if name not in readers:
         return parse_setting(name, text)
     if "," in text and not os.path.exists(text):
-        return [_origin(values, part) for part in text.split(",") if part]
-    return _origin(values, text)
+        return [readers[name](part) for part in text.split(",") if part]
+    return readers[name](text)
 
 
 def _origin(values: flags.FlagValues, text: str) -> str | Language:

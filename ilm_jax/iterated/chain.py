@@ -13,7 +13,7 @@ from jaxtyping import PRNGKeyArray
 from ilm_jax import draws
 from ilm_jax.baseline import baseline_means
 from ilm_jax.hints import Hints, Measures
-from ilm_jax.iterated import origins, scoring
+from ilm_jax.iterated import history, origins, scoring
 from ilm_jax.iterated.fast.planning import chain_hints
 from ilm_jax.iterated.networks import Agent
 from ilm_jax.iterated.transmission import ORIGIN, WEIGHTS, ChainState, Transmission
@@ -24,7 +24,11 @@ class Chain(Transmission):
     """What the iterated learning models share. A model lists the tasks that its pupils train on."""
 
     goal = "xcs"
-    dims: ClassVar[dict[str, tuple[str, ...]]] = {"loss": ("network", "epoch"), **scoring.DIMS}
+    dims: ClassVar[dict[str, tuple[str, ...]]] = {
+        "loss": ("network", "epoch"),
+        **scoring.DIMS,
+        **history.DIMS,
+    }
 
     @compiled
     def init(self, key: PRNGKeyArray) -> ChainState:

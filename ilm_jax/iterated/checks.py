@@ -14,6 +14,7 @@ import optax
 
 from ilm_jax.errors import SettingError
 from ilm_jax.iterated.communities import CONTACTS
+from ilm_jax.iterated.frequencies import Frequencies
 from ilm_jax.iterated.networks import ACTIVATIONS
 from ilm_jax.iterated.objectives import LOSSES, OPTIMIZERS
 from ilm_jax.iterated.origins import ORIGINS, GivenLanguage
@@ -27,6 +28,7 @@ Settled = dict[str, object]
 MOST_EXAMPLES = 2**20
 DEFAULT_SAMPLE = 1024
 _LARGEST_BASE = 256
+_STEEPEST_ZIPF = 100
 _ADAPTIVE_RATE = 0.01
 _CODE_BITS, _OBVERTED_CODE_BITS = 32, 24
 _EXACT_BITS, _OBVERTED_EXACT_BITS, _OBVERTED_EXACT_BITS_BY_DEFAULT = 24, 20, 16
@@ -53,6 +55,34 @@ def _spaces(chain: Chain) -> Settled:
         "signal_n", _or(chain.signal_n, given.signal_n if given else n), 1, "alphabet", alphabet
     )
     return {"n": n, "signal_n": signal_n, "values": values, "alphabet": alphabet}
+
+
+def _usage(chain: Chain) -> Settled:
+    settled = {"noise": real("noise", chain.noise, 0, 1), "zipf": real("zipf", chain.zipf, 0, _STEEPEST_ZIPF)}
+    if chain.frequencies is None:
+        return settled
+    if isinstance(settled["zipf"], float) and settled["zipf"] > 0:
+        raise SettingError("`zipf` and `frequencies` both say how often meanings come up: give only one.")
+    return {**settled, "frequencies": _frequencies(chain.frequencies, chain.meaning_space.size)}
+
+
+def _frequencies(given: Any, meanings: int) -> Frequencies:
+    try:
+        frequencies = given if isinstance(given, Frequencies) else Frequencies(given)
+    except (TypeError, ValueError):
+        raise SettingError(
+            "`frequencies` must be an array of numbers, or come from read_frequencies()."
+        ) from None
+    if frequencies.table.shape != (meanings,):
+        raise SettingError(
+            f"`frequencies` has {' by '.join(map(str, frequencies.table.shape or [1]))} numbers: "
+            f"give one for each of the {meanings:,} meanings, or change `n` or `values`."
+        )
+    if frequencies.fault:
+        raise SettingError(
+            f"`frequencies` {frequencies.fault}: give each meaning a number, 0 or more, and not all 0."
+        )
+    return frequencies
 
 
 def _lessons(chain: Chain) -> Settled:
@@ -115,7 +145,14 @@ def _objective(chain: Chain) -> Settled:
 
 def _measures(chain: Chain) -> Settled:
     check_flag("field_measures", chain.field_measures)
+    check_flag("keep_languages", chain.keep_languages)
     meanings, bits = chain.meaning_space.size, table_bits(chain)
+    if chain.keep_languages and bits > most_table_bits(chain):
+        gigabytes = 16 * meanings / 1e9
+        raise SettingError(
+            f"`keep_languages` would record {meanings:,} meanings, or {gigabytes:,.2f} GB, for each "
+            f"generation of each lineage, and it stops at 2^{most_table_bits(chain)}: drop it, or lower `n`."
+        )
     if chain.measure_sample is None:
         by_default = _OBVERTED_EXACT_BITS_BY_DEFAULT if chain.obverts() else _EXACT_BITS
         return {"measure_sample": 0 if bits <= by_default else min(DEFAULT_SAMPLE, meanings)}
@@ -196,7 +233,7 @@ def _matrix(contacts: object, agents: int) -> tuple[tuple[float, ...], ...]:
     return tuple(map(tuple, matrix.tolist()))
 
 
-IN_ORDER = (_spaces, _lessons, _architecture, _objective, _measures, _origin, _community)
+IN_ORDER = (_spaces, _usage, _lessons, _architecture, _objective, _measures, _origin, _community)
 
 
 def check_autoencoder_words(chain: Chain) -> None:
@@ -235,7 +272,9 @@ def _examples(name: str, value: object, chain: Chain) -> int:
 
 
 def _most_examples(chain: Chain) -> int:
-    return min(chain.meaning_space.size, MOST_EXAMPLES)
+    by_frequency = chain.draws_by_frequency()
+    is_unbounded = isinstance(by_frequency, jax.core.Tracer) or by_frequency
+    return MOST_EXAMPLES if is_unbounded else min(chain.meaning_space.size, MOST_EXAMPLES)
 
 
 def _named(setting: str, value: object, choices: Mapping[str, object]) -> object:

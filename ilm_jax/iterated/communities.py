@@ -72,10 +72,17 @@ def speech(
 
 
 def agreements(
-    first: UInt32[Array, "first meaning"], second: UInt32[Array, "second meaning"]
+    first: UInt32[Array, "first meaning"],
+    second: UInt32[Array, "second meaning"],
+    weights: Float[Array, "meaning"] | None = None,
 ) -> Float[Array, "first second"]:
-    """The share of meanings to which each pair of languages gives the same signal."""
-    return lax.map(lambda language: share(language[None] == second), first)
+    """The share of meanings, or of their weight, to which each pair of languages gives the same signal."""
+    if weights is None:
+        return lax.map(lambda language: share(language[None] == second), first)
+    return (
+        1
+        - lax.map(lambda language: ((language[None] != second) * weights[None]).sum(1), first) / weights.sum()
+    )
 
 
 def community_measures(languages: UInt32[Array, "agent meaning"], communities: int) -> dict[str, Array]:

@@ -11,7 +11,7 @@ _ESTIMATED = (
         for raw in ("", "raw_")
         for name in ("compositionality", "agent_compositionality", "stability")
     ),
-    *("intelligibility", "round_trip", "similarity_a", "similarity_b"),
+    *("weighted_stability", "intelligibility", "round_trip", "similarity_a", "similarity_b"),
     *("agreement_within", "agreement_between", "distinct_languages"),
     *("simple_compositionality", "positional_disentanglement", "topographic_similarity"),
 )

@@ -11,7 +11,7 @@ from jaxtyping import Array, PRNGKeyArray, UInt32
 from ilm_jax import draws
 from ilm_jax.folds import map_rows
 from ilm_jax.hints import Measures, any_leaf
-from ilm_jax.iterated import field_measures, measures
+from ilm_jax.iterated import field_measures, history, measures
 from ilm_jax.iterated.communities import agreements, community_measures
 from ilm_jax.iterated.fast.counting import count_pairs
 from ilm_jax.iterated.fast.tables import every_code
@@ -23,7 +23,7 @@ DIMS: dict[str, tuple[str, ...]] = {
     f"{raw}agent_{name}": ("agent",) for raw in ("", "raw_") for name in XCS[:2]
 }
 NAIVE_PAIRS = 20
-_SAMPLE, _PAIRS_OF_MEANINGS, _SPEECH = range(3)
+_SAMPLE, _PAIRS_OF_MEANINGS, _SPEECH, _COMMON_MEANINGS = range(4)
 _LARGEST_WEIGHT = 1e30
 """Past this, a network's sums may overflow float32."""
 
@@ -37,7 +37,8 @@ def measure(chain: Transmission, key: PRNGKeyArray, state: ChainState) -> Measur
 
     def as_heard(by_pupil_and_tutor: Array) -> Array:
         # Averaging the shortfall keeps perfect agreement at exactly 1.
-        shortfall = (chain.contact_matrix() * (1 - by_pupil_and_tutor)).sum(1).mean()
+        shares = jnp.expand_dims(chain.contact_matrix(), range(2, by_pupil_and_tutor.ndim))
+        shortfall = (shares * (1 - by_pupil_and_tutor.astype(jnp.float32))).sum(1).mean(0)
         return jnp.where(state.generation > 0, 1 - shortfall, jnp.nan)
 
     by_agent = map_rows(lambda signals: _describe(chain, key, meanings, signals, chain.field_measures), now)
@@ -60,6 +61,16 @@ def measure(chain: Transmission, key: PRNGKeyArray, state: ChainState) -> Measur
     if isinstance(state.contact, Contact):
         parents = parent_signals(state.contact, meanings, chain.meaning_space, chain.signal_space)
         result["similarity_a"], result["similarity_b"] = agreements(parents, now).mean(1)
+    if (frequencies := chain.meaning_frequencies()) is not None:
+        if chain.measure_sample:
+            common = frequencies.draw(draws.substream(key, _COMMON_MEANINGS), chain.measure_sample)
+            result["weighted_stability"] = as_heard(agreements(*languages(chain, key, state, common)[::-1]))
+        else:
+            result["weighted_stability"] = as_heard(agreements(now, before, frequencies.weights(meanings)))
+    if chain.keep_languages:
+        every_meaning = every_code(chain.meaning_space)
+        whole = languages(chain, key, state, every_meaning) if chain.measure_sample else (before, now)
+        result |= history.kept(whole[0], whole[1], chain.signal_space, as_heard)
     if chain.agents > 1:
         result |= community_measures(now, chain.communities)
         result |= {f"raw_agent_{name}": by_agent[f"raw_{name}"] for name in XCS if f"raw_{name}" in by_agent}

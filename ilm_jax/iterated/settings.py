@@ -12,12 +12,13 @@ from jaxtyping import ArrayLike
 from ilm_jax.iterated import checks, part_checks
 from ilm_jax.iterated.communities import Contacts
 from ilm_jax.iterated.fast.layout import Layout, lay_out
+from ilm_jax.iterated.frequencies import Frequencies, Zipf
 from ilm_jax.iterated.learning import Learner, Task
 from ilm_jax.iterated.lessons import Sizes
 from ilm_jax.iterated.networks import ACTIVATIONS, MLP, Activation, Network
 from ilm_jax.iterated.objectives import LOSSES, OPTIMIZERS, Loss, Optimizer
 from ilm_jax.iterated.origins import GivenLanguage
-from ilm_jax.iterated.spaces import Space, strings
+from ilm_jax.iterated.spaces import Space, Symbols, strings
 from ilm_jax.model import Model, prepared, target_of, with_target
 from ilm_jax.settings import setting
 
@@ -78,14 +79,27 @@ class ChainSettings(Model):
     """Likewise, from one signal's units to a meaning's logits."""
     values: int = setting(2, "Values that a fact can take.", static=True)
     alphabet: int = setting(None, "Symbols that a word can be. Default: as many as values.", static=True)
+    noise: float = setting(0.0, "The chance that each word of a taught signal is misheard.")
+    zipf: float = setting(0.0, "Above 0, meaning k comes up in proportion to (k + 1)^-zipf.")
+    frequencies: Frequencies | None = setting(None, "A file of how often each meaning comes up.", static=True)
+    """From Python, an array with a weight for each meaning, or the result of `read_frequencies`."""
+    keep_languages: bool = setting(
+        False, "Record each measured generation's language, and what its pupil was taught.", static=True
+    )
 
     @property
     def meaning_space(self) -> Space:
         return strings(self.n, self.values)
 
     @property
-    def signal_space(self) -> Space:
+    def signal_space(self) -> Symbols:
         return strings(self.signal_n or self.n, self.alphabet or self.values)
+
+    def meaning_frequencies(self) -> Frequencies | Zipf | None:
+        """How often each meaning comes up, unless all are equally common in every lineage of the batch."""
+        return self.frequencies or (
+            Zipf(self.meaning_space.size, self.zipf) if self.layout.has_zipf else None
+        )
 
     def networks(self) -> dict[str, Network]:
         """The networks that tasks can name. An agent has those that its tasks train."""
@@ -138,11 +152,20 @@ class ChainSettings(Model):
             return Sizes(self.bottleneck, self.epochs)
         auto_size = getattr(self, "auto_size", None)
         if auto_size is None:
-            auto_size = _lesser(3 * self.bottleneck, min(self.meaning_space.size, checks.MOST_EXAMPLES))
+            most = _where(
+                self.draws_by_frequency(),
+                checks.MOST_EXAMPLES,
+                min(self.meaning_space.size, checks.MOST_EXAMPLES),
+            )
+            auto_size = _where(3 * self.bottleneck < most, 3 * self.bottleneck, most)
         return Sizes(self.bottleneck, self.epochs, auto_size, getattr(self, "auto_steps", 20))
 
     def observes_what_is_taught(self) -> ArrayLike:
         return False
+
+    def draws_by_frequency(self) -> ArrayLike:
+        """If so, B and A are drawn with replacement, and may be larger than the number of meanings."""
+        return self.frequencies is not None or self.zipf > 0
 
     @property
     def layout(self) -> Layout:
@@ -165,14 +188,16 @@ class ChainSettings(Model):
         sizes = part_checks.known([model.sizes() for model in models])
         learner = models[0]._learner(sizes[0])
         part_checks.check_learner(learner, models[0].meaning_space, models[0].signal_space)
-        layout = lay_out(learner, sizes)
+        layout = lay_out(learner, sizes, [model.noise for model in models], [model.zipf for model in models])
         return super().stack([with_target(model, padding=layout) for model in models])
 
     def replace(self, **settings: object) -> Self:
         model = super().replace(**settings)
-        if target_of(model).padding is not None:
-            part_checks.check_capacity(settings, model.capacity)
-        return model
+        if target_of(model).padding is None:
+            return model
+        # This is inside a run, where the arrays have their lengths already.
+        part_checks.check_capacity(settings, model.capacity)
+        return with_target(model, padding=model.layout.allowing_any(*settings))
 
     def _traceable(self) -> Self:
         """With numbers in place of any words among the traced settings."""
@@ -198,11 +223,8 @@ class AutoencoderSettings(ChainSettings):
         return model.replace(**checks.autoencoder_sizes(model))
 
     def sizes(self) -> Sizes:
-        same = self.observes_what_is_taught()
-        choose: Any = jnp.where if isinstance(same, jax.Array) else _if_else
-        return Sizes(
-            self.bottleneck, self.epochs, choose(same, self.bottleneck, self.auto_size), self.auto_steps
-        )
+        auto_size = _where(self.observes_what_is_taught(), self.bottleneck, self.auto_size)
+        return Sizes(self.bottleneck, self.epochs, auto_size, self.auto_steps)
 
     def observes_what_is_taught(self) -> ArrayLike:
         return isinstance(self.auto_size, str) or self.auto_size == _SAME
@@ -211,9 +233,12 @@ class AutoencoderSettings(ChainSettings):
         return self.replace(auto_size=_SAME) if isinstance(self.auto_size, str) else self
 
 
-def _lesser(size: int, most: int) -> ArrayLike:
-    return jnp.minimum(size, most) if isinstance(size, jax.Array) else min(size, most)
-
-
-def _if_else(condition: bool, first: int, second: int) -> int:
-    return first if condition else second
+def _where(condition: ArrayLike, first: Any, second: Any) -> Any:
+    """`jnp.where`, but plain numbers stay plain, so that they can set the lengths of arrays."""
+    return (
+        jnp.where(condition, first, second)
+        if isinstance(condition, jax.Array)
+        else first
+        if condition
+        else second
+    )

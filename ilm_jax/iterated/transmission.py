@@ -16,8 +16,9 @@ from jaxtyping import Array, Int, PRNGKeyArray, UInt32
 from ilm_jax import draws
 from ilm_jax.folds import map_rows, sum_rows, vmap_rows
 from ilm_jax.hints import Measures
-from ilm_jax.iterated import communities, origins
+from ilm_jax.iterated import communities, history, origins
 from ilm_jax.iterated.agents import respond
+from ilm_jax.iterated.channel import misheard
 from ilm_jax.iterated.fast.tables import every_code, through_table
 from ilm_jax.iterated.fast.trainers import train
 from ilm_jax.iterated.lessons import Pairs, Syllabus
@@ -50,7 +51,7 @@ class Transmission(ChainSettings):
 
     @compiled
     def choose_meanings(self, key: PRNGKeyArray) -> UInt32[Array, "pair"]:
-        """The bottleneck set B: distinct meanings, drawn afresh for each pupil."""
+        """The bottleneck set B, drawn afresh for each pupil."""
         return self.draw_meanings(key, self.sizes().bottleneck, self.capacity.bottleneck)
 
     @compiled
@@ -81,8 +82,8 @@ class Transmission(ChainSettings):
 
     @compiled
     def transmit(self, key: PRNGKeyArray, signals: UInt32[Array, "pair"]) -> UInt32[Array, "pair"]:
-        """The signals as the pupil hears them."""
-        return signals
+        """The signals as the pupil hears them. A mishearing lasts through all of its epochs."""
+        return misheard(key, signals, self.signal_space, self.noise) if self.layout.has_noise else signals
 
     @compiled
     def naive_agent(self, key: PRNGKeyArray) -> Agent:
@@ -115,7 +116,7 @@ class Transmission(ChainSettings):
         say = functools.partial(self.signals, state, key=draws.substream(key, 0, SPEECH))
         tutors_signals = communities.speech(say, self.agents, self.meaning_space, self.signal_space)
 
-        def teach_one(key: PRNGKeyArray, pupil: Agent, shares: Array) -> tuple[Agent, Measures]:
+        def teach_one(key: PRNGKeyArray, pupil: Agent, shares: Array) -> tuple[Agent, Measures, Array]:
             def heard(purpose: int, meanings: Array) -> Array:
                 spoken = tutors_signals(draws.substream(key, TUTORS, purpose), shares, meanings)
                 return self.transmit(draws.portable(key, CHANNEL, purpose), spoken).astype(jnp.uint32)
@@ -131,10 +132,16 @@ class Transmission(ChainSettings):
             if any("signals" in (task.source, task.target) for task in self.unsupervised_tasks()):
                 overheard = self.overhear(draws.portable(key, OVERHEARD), heard(OBSERVED, observed.meanings))
                 observed = observed._replace(signals=overheard)
-            return self.train(draws.portable(key, ORDER), pupil, taught, observed)
+            return *self.train(draws.portable(key, ORDER), pupil, taught, observed), meanings
 
-        pupils, diagnostics = self.each_agent(key, teach_one, pupils, self.contact_matrix())
-        return pupils, {name: sum_rows(values) / self.agents for name, values in diagnostics.items()}
+        pupils, by_pupil, taught = self.each_agent(key, teach_one, pupils, self.contact_matrix())
+        diagnostics = {name: sum_rows(values) / self.agents for name, values in by_pupil.items()}
+        if self.keep_languages:
+            count = functools.partial(
+                history.times_taught, count=self.sizes().bottleneck, space=self.meaning_space
+            )
+            diagnostics["taught"] = jax.vmap(count)(self.meaning_of(taught))
+        return pupils, diagnostics
 
     def overhear(self, key: PRNGKeyArray, spoken: UInt32[Array, "example"]) -> UInt32[Array, "example"]:
         """The signal autoencoder's examples, given the tutor's signals for the meanings in A."""
@@ -180,8 +187,18 @@ class Transmission(ChainSettings):
         return origins.first_signals(state.contact, meanings, self.meaning_space, self.signal_space, self.mix)
 
     def draw_meanings(self, key: PRNGKeyArray, count: Array, capacity: int) -> UInt32[Array, "{capacity}"]:
-        """`count` distinct meanings, padded to a length of `capacity`."""
-        return draws.distinct(key, self.meaning_space.size, count, capacity)
+        """`count` meanings, padded to `capacity`. They are distinct, unless some are commoner than others."""
+        size, frequencies = self.meaning_space.size, self.meaning_frequencies()
+        if frequencies is None:
+            return draws.distinct(key, size, count, capacity)
+        if self.frequencies or self.layout.all_have_zipf:
+            return frequencies.draw(key, capacity)
+        distinct = draws.distinct(key, size, jnp.minimum(count, min(size, capacity)), capacity)
+        return jnp.where(self.draws_by_frequency(), frequencies.draw(key, capacity), distinct)
+
+    def meaning_of(self, codes: Array) -> Array:
+        """The meaning that each taught code is an example of. Bits and symbols are their own."""
+        return codes
 
     def contact_matrix(self) -> Array:
         return communities.contact_matrix(self.contacts, self.agents, self.communities, self.cross_talk)

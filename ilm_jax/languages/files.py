@@ -93,6 +93,17 @@ def language_columns(header: Sequence[str]) -> tuple[list[str], list[str]]:
     return (facts, words) if facts and words and not has_strings else _STRINGS
 
 
+def fact_columns(header: Sequence[str]) -> list[str]:
+    """The columns that hold a table's meanings, in either of a language file's forms, if it has any."""
+    return ["meaning"] if "meaning" in map(str.lower, header) else _numbered(_FACT, header)
+
+
+def rows_in_order(sheet: Sheet, facts: list[str]) -> np.ndarray:
+    """The row of each meaning in turn."""
+    values = _values(sheet, facts)
+    return _order(sheet, _read_side(sheet, facts, values, "meaning"), values)
+
+
 def _numbered(form: re.Pattern[str], header: Sequence[str]) -> list[str]:
     numbers = {name: int(match[1]) for name in header if (match := form.fullmatch(name))}
     return sorted(numbers, key=numbers.__getitem__)
@@ -139,7 +150,7 @@ def _read_side(sheet: Sheet, names: list[str], base: int, side: str) -> _Side:
     for name in names:
         if "" in sheet.columns[name]:
             where = sheet.where(sheet.columns[name].index(""))
-            raise LanguageError(f"{where} has no {name}: give every row both a meaning and a signal.")
+            raise LanguageError(f"{where} has no {name}: give every row one.")
     longest = table.longest_code(base, table.MOST_MEANINGS if side == "meaning" else table.MOST_CODES)
     advice = ", or give a larger `alphabet`" * (side == "signal")
     if names == [side]:
@@ -220,6 +231,6 @@ def _order(sheet: Sheet, meanings: _Side, values: int) -> np.ndarray:
         where = f"after {sheet.where(rows[missing - 1])}" if missing else f"before {sheet.where(0)}"
         raise LanguageError(
             f"the meaning {shown(missing)} is missing, {where}: "
-            f"all {values**meanings.width} meanings need a signal."
+            f"all {values**meanings.width} meanings need a row."
         )
     return rows

@@ -54,7 +54,7 @@ def naming_file(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise LanguageError(f"Cannot read the language file {path}: {error.strerror}.") from None
+        raise LanguageError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise LanguageError(f"{path} is not UTF-8 text: save it as CSV UTF-8.") from None
     except (LanguageError, csv.Error) as error:

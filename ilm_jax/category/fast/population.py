@@ -23,9 +23,7 @@ _CARRY_BITS = 24
 
 
 def uniform(key: PRNGKeyArray, *shape: int) -> Array:
-    """Drawn flat, since XLA vectorises only along the last axis."""
-    drawn = jax.random.uniform(draws.substream(key), (math.prod(shape),), jnp.float32)
-    return computed_once(drawn).reshape(shape)
+    return draws.uniform(key, math.prod(shape)).reshape(shape)
 
 
 def random_order(key: PRNGKeyArray, count: int) -> Int[Array, "{count}"]:

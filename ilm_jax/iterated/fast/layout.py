@@ -22,9 +22,18 @@ class Layout(NamedTuple):
     """Whether one pupil is work enough for a core's vector registers."""
     cpu_lanes: int
     """The most pupils whose weights stay in a core's cache together."""
+    has_noise: bool
+    """If no lineage has any, the program leaves the channel out."""
+    has_zipf: bool
+    all_have_zipf: bool
+
+    def allowing_any(self, *settings: str) -> "Layout":
+        """The layout for lineages whose values of these settings are not known."""
+        layout = self._replace(has_noise=True) if "noise" in settings else self
+        return layout._replace(has_zipf=True, all_have_zipf=False) if "zipf" in settings else layout
 
 
-def lay_out(learner: Learner, sizes: list[Sizes]) -> Layout:
+def lay_out(learner: Learner, sizes: list[Sizes], noises: list[float], zipfs: list[float]) -> Layout:
     bottleneck, epochs, auto_size, auto_steps = (
         max(1, *map(int, column)) for column in zip(*sizes, strict=True)
     )
@@ -37,7 +46,20 @@ def lay_out(learner: Learner, sizes: list[Sizes]) -> Layout:
     is_wide = all(stacks) and any(stack.is_wide for stack in stacks if stack)
     largest = max(counts, default=0)
     lanes = 1 if is_wide else 64 if largest <= 600 else 32 if largest <= 2000 else FEWEST_LANES
-    return Layout(capacity, sum(counts), all(stacks), is_wide, lanes)
+    return Layout(
+        capacity,
+        sum(counts),
+        all(stacks),
+        is_wide,
+        lanes,
+        _any(noises),
+        _any(zipfs),
+        all(isinstance(zipf, float) and zipf > 0 for zipf in zipfs),
+    )
+
+
+def _any(values: list[float]) -> bool:
+    return any(isinstance(value, jax.core.Tracer) or value > 0 for value in values)
 
 
 def padded_width(units: int) -> int:

@@ -92,7 +92,9 @@ def _measure_bytes(chain: Transmission) -> int:
     meanings = chain.measure_sample or chain.meaning_space.size
     units = chain.meaning_space.width + chain.signal_space.width
     total = (16 * chain.agents + 8) * meanings + (8 * units + _bytes_to_obvert(chain)) * chain.measure_sample
-    total += 2**24 * chain.field_measures
+    total += (
+        2**24 * chain.field_measures + 32 * chain.agents * chain.meaning_space.size * chain.keep_languages
+    )
     return total if target_of(chain).on_cpu else total + min(meanings, 2**20) * _bytes_to_evaluate(chain)
 
 
