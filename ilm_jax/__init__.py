@@ -35,11 +35,13 @@ _EXPORTS = {
     "languages.files": ["read_language", "write_language"],
     "languages.table_scores": ["score"],
     "analysis.transmission": ["plot_scores"],
+    "languages.frequency_files": ["read_frequencies"],
     "languages.spoken": ["encode", "language_of"],
     "languages.scores": [
         *("expressivity", "compositionality", "stability", "intelligibility", "fact_word_map"),
         *("simple_compositionality", "positional_disentanglement", "topographic_similarity", "mantel_test"),
     ],
+    "results.history": ["language_at", "settling"],
     "results.lineages": ["last_agent", "last_language", "last_tutor", "populations"],
     "analysis.xcs": ["best_bottleneck", "fit_bottleneck_line", "generations_to_xcs"],
     "analysis.statistics": ["paired_difference"],

@@ -1,5 +1,6 @@
 """The figure that suits a scan's shape."""
 
+import io
 import itertools
 import math
 import os
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
+from PIL import Image
 
 from ilm_jax.analysis import panels, portraits
 from ilm_jax.analysis.summary import at_each_end, main_measures, measure_title, own_measures, scalar_measures
@@ -19,7 +21,7 @@ from ilm_jax.results.selection import goal_of, scan_axes, some_points, stops_ear
 from ilm_jax.settings import impossible, one_of
 from ilm_jax.store.folder import FIGURE_FORMATS, FIGURE_MARK
 
-KINDS = ("auto", "time", "loss", "language", "cube")
+KINDS = ("auto", "time", "loss", "language", "history", "cube")
 _MOST_ROWS = 8
 
 
@@ -29,7 +31,8 @@ def plot(result: xr.Dataset, kind: str = "auto", measures: Sequence[str] | None 
     Args:
         kind: "auto" suits the scan's shape: replicates against time, ribbons for one axis, and heat
             maps for two. "time" is always against time. "loss" is each network's loss by epoch.
-            "language" is the first replicate's fact-by-word map, and "cube" its prototypes.
+            "language" is the first replicate's fact-by-word map, "history" that language forming, and
+            "cube" a game's prototypes.
         measures: The variables to draw, if not the main ones.
     """
     one_of("kind", kind, KINDS)
@@ -68,12 +71,31 @@ def plot(result: xr.Dataset, kind: str = "auto", measures: Sequence[str] | None 
 
 
 def save_figure(figure: Figure, path: str | os.PathLike[str], creator: str = FIGURE_MARK) -> None:
-    """Writes PNG, PDF or SVG, as the name ends. `creator` goes in the file's metadata."""
+    """Writes PNG, PDF or SVG, or a history as a GIF, as the name ends. `creator` is put in its metadata."""
     path = Path(path)
     if (file_format := path.suffix[1:].lower()) not in FIGURE_FORMATS:
-        raise impossible("out", path, "a file name that ends in .png, .pdf or .svg")
+        raise impossible("out", path, "a file name that ends in .png, .pdf or .svg, or .gif for a history")
     with replacing(path) as draft:
-        figure.savefig(draft, format=file_format, dpi=150, metadata={"Creator": creator})
+        if file_format == "gif":
+            _save_animation(figure, draft, creator)
+        else:
+            figure.savefig(draft, format=file_format, dpi=150, metadata={"Creator": creator})
+
+
+def _save_animation(figure: Figure, path: Path, creator: str) -> None:
+    if not isinstance(figure, panels.Page) or figure.frames is None:
+        raise SettingError("Only `kind=history` can be a GIF: choose that, or save this as png, pdf or svg.")
+    first, *later = (Image.open(io.BytesIO(panels.as_png(frame))).convert("RGB") for frame in figure.frames())
+    milliseconds = [300] * len(later) + [2000]
+    first.save(
+        path,
+        "gif",
+        save_all=True,
+        append_images=later,
+        duration=milliseconds if later else 0,
+        loop=0,
+        comment=creator,
+    )
 
 
 def _variable(result: xr.Dataset, name: str) -> xr.DataArray:

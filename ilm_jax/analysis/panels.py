@@ -1,6 +1,7 @@
 """Drawing one measure on one pair of axes. Colours follow the paper: x blue, c orange, s maroon."""
 
 import io
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,17 @@ _MOST_THIN_LINES = 50
 class Page(Figure):
     """A figure that shows itself in a notebook, without pyplot's global state."""
 
+    frames: Callable[[], Iterator[Figure]] | None = None
+    """If it can be saved as an animation, its frames."""
+
     def _repr_png_(self) -> bytes:
-        buffer = io.BytesIO()
-        self.savefig(buffer, format="png", dpi=90)
-        return buffer.getvalue()
+        return as_png(self)
+
+
+def as_png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=90)
+    return buffer.getvalue()
 
 
 def page(rows: int, columns: int) -> tuple[Page, np.ndarray]:

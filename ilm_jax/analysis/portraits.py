@@ -12,10 +12,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ilm_jax.analysis import panels
+from ilm_jax.analysis.history import draw_fact_word_map, map_title, plot_history
 from ilm_jax.category.game import Population
 from ilm_jax.errors import SettingError
-from ilm_jax.languages.scores import fact_word_map
-from ilm_jax.results.lineages import last_language, populations
+from ilm_jax.languages.table import as_language
+from ilm_jax.results.history import language_at
+from ilm_jax.results.lineages import populations
 from ilm_jax.results.selection import one_point
 
 _MOST_PROTOTYPES = 5000
@@ -27,11 +29,9 @@ def plot_languages(languages: Mapping[str, Any]) -> Figure:
     figure, (row,) = panels.page(1, len(languages))
     figure.set_size_inches(2.4 * len(languages) + 1.2, 2.8)
     for panel, (title, language) in zip(row, languages.items(), strict=True):
-        image = panel.imshow(fact_word_map(language), "PuOr_r", vmin=0, vmax=1)
-        panel.set(title=panels.text(title), xlabel="word", ylabel="fact")
-        for axis in (panel.xaxis, panel.yaxis):
-            axis.set_major_locator(MaxNLocator(4, integer=True))
-    figure.colorbar(image, ax=row, label="P(word = 1 | fact = 1)")
+        image = draw_fact_word_map(panel, as_language(language))
+        panel.set_title(panels.text(title))
+    figure.colorbar(image, ax=row, label=map_title(as_language(language)))
     return figure
 
 
@@ -79,8 +79,14 @@ def _plot_loss(result: xr.Dataset) -> Figure:
     return figure
 
 
+def _when(result: xr.Dataset) -> str:
+    is_chosen = "generation" in result.coords and "generation" not in result.dims
+    return f"generation {result['generation'].item()}" if is_chosen else "last generation"
+
+
 KINDS: dict[str, Callable[[xr.Dataset], Figure]] = {
     "loss": _plot_loss,
-    "language": lambda result: plot_languages({"last generation": last_language(result)}),
+    "language": lambda result: plot_languages({_when(result): language_at(result)}),
+    "history": plot_history,
     "cube": lambda result: plot_populations(dict(zip(("before", "after"), populations(result), strict=True))),
 }

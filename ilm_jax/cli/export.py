@@ -1,4 +1,4 @@
-"""Writes one lineage's last language as a CSV file, which score and --initial read."""
+"""Writes one lineage's language as a CSV file, which score and --initial read."""
 
 import os
 
@@ -12,7 +12,9 @@ OPERANDS = ("FOLDER",)
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("out", "language.csv", "The file to write.", values)
     flags.DEFINE_bool("overwrite", False, "Replace that file if it exists.", values)
-    flags.DEFINE_multi_string("at", None, "The point of the scan, as in --at=bottleneck=50.", values)
+    flags.DEFINE_multi_string(
+        "at", None, "The point of the scan, as in --at=bottleneck=50, or --at=generation=3.", values
+    )
     flags.DEFINE_integer("replicate", 0, "The replicate.", flag_values=values)
     flags.DEFINE_integer("agent", 0, "The agent, in a community.", flag_values=values)
 
@@ -25,11 +27,10 @@ def execute(values: flags.FlagValues, arguments: list[str], folder: str) -> None
     from ilm_jax.compiler import cache_compilations
     from ilm_jax.languages.files import write_language
     from ilm_jax.results.files import load
-    from ilm_jax.results.lineages import last_language
-    from ilm_jax.results.selection import one_lineage
+    from ilm_jax.results.history import language_at
 
     cache_compilations()
     result = load(folder)
-    lineage = one_lineage(result, {"replicate": values.replicate, **parse_choices(values.at, result)})
-    write_language(last_language(lineage, values.agent), values.out)
+    where = {"replicate": values.replicate, "agent": values.agent, **parse_choices(values.at, result)}
+    write_language(language_at(result, **where), values.out)
     print(f"Wrote {values.out}")

@@ -101,6 +101,8 @@ def last_state(result: xr.Dataset, **where: Any) -> PyTree:
         raise SettingError(
             f"This lineage's state is kept only for its last {clock}, which is {last}, not {chosen}: "
             f"leave the {clock} unselected, or run to `{clock}s={chosen}`."
+            + " language_at() reads earlier languages, from a run with `keep_languages`."
+            * ("stability" in lineage)
         )
     layout = json.loads(lineage["last_state"].attrs["layouts"])[setting_of(lineage, "state_layout")]
     row = np.frombuffer(base64.b64decode(lineage["last_state"].item()), np.uint8)

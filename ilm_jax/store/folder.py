@@ -17,7 +17,7 @@ from ilm_jax.errors import FolderError, tell
 from ilm_jax.store import checkpoints, version_1
 from ilm_jax.store.manifest import Manifest, require_known_format
 
-FIGURE_FORMATS = ("png", "pdf", "svg")
+FIGURE_FORMATS = ("png", "pdf", "svg", "gif")
 _LOCK, _LEASE = "lock", "lease"
 _LEASE_SECONDS = 30.0
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
