@@ -49,6 +49,14 @@ def simulate_seconds(model: ilm.Model, repeats: int = 3, **options: Any) -> floa
     return warm_seconds(lambda: ilm.simulate(model, progress=False, **options), repeats)
 
 
+def generation_seconds(model: ilm.Model, lineages: int, generations: int) -> float:
+    """One generation of one lineage, with its measures: what a longer warm call takes beyond a short one."""
+    short, long = (
+        simulate_seconds(model, 2, replicates=lineages, generations=1 + more) for more in (0, generations)
+    )
+    return (long - short) / (lineages * generations)
+
+
 def whole_process(*arguments: str, cache: str, status: int = 0) -> Process:
     """Runs Python with these arguments, and with its compilation cache in a given folder."""
     started = time.perf_counter()
