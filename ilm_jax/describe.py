@@ -6,6 +6,7 @@ import hashlib
 import inspect
 import json
 import numbers
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -42,9 +43,10 @@ def describe(value: Any) -> Label:
 
 def label(value: Any) -> Label:
     """What to show a user: an object's own `label`, the file that it came from, or its description."""
-    for attribute in ("label", "source"):
-        if isinstance(text := getattr(value, attribute, None), str):
-            return text
+    if isinstance(text := getattr(value, "label", None), str):
+        return text
+    if isinstance(path := getattr(value, "source", None), str):
+        return os.path.basename(path)
     if type(value) in (tuple, list, dict) and len(value) <= 8:
         is_flat = all(isinstance(item, str | int | float) for item in _items(value))
         if is_flat and len(repr(value)) <= _LONGEST_LABEL:

@@ -186,6 +186,10 @@ def _labels(name: str, values: list[object]) -> list[Label]:
             raise SettingError(f"The scan over `{name}` repeats a value: list each one once.")
         earlier.append(value)
         labels.append(text if len(earlier) == 1 else f"{text} {len(earlier)}")
+    # Files of one name are told apart by their folders.
+    for place, value in enumerate(values):
+        if isinstance(path := getattr(value, "source", None), str) and len(namesakes[label(value)]) > 1:
+            labels[place] = path
     return labels
 
 
