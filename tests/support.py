@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import json
 import os
 import subprocess
 import sys
@@ -35,6 +36,32 @@ class Walk(ilm.Model):
 
     def measure(self, key, state):
         return {"position": state["position"], "steps": state["steps"], "xcs": state["position"][0] > 3}
+
+
+class Counter(ilm.Model):
+    """The least that a model can be."""
+
+    amount: float = 1.0
+
+    def init(self, key):
+        return 0.0
+
+    def step(self, key, state):
+        return state + self.amount, {}
+
+    def measure(self, key, state):
+        return {"total": state}
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def edit_manifest(out, change):
+    path = out / "checkpoints" / "run.json"
+    data = json.loads(path.read_text())
+    change(data)
+    path.write_text(json.dumps(data))
 
 
 def simulate(model, sweep=None, **options):

@@ -1,9 +1,12 @@
+import re
+
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from matplotlib.colors import to_hex
 from scipy.stats import ttest_rel
-from support import Walk, simulate
+from support import Counter, Walk, simulate
 
 import ilm_jax as ilm
 
@@ -111,3 +114,64 @@ def test_lineages_that_stopped_early_are_never_drawn_as_a_mean_of_the_rest():
     assert "capped at 9" in ilm.plot(result).axes[0].get_ylabel()
     with pytest.raises(ilm.SettingError, match="one generation"):
         ilm.plot(result.sel(generation=5))
+
+
+class Wave(Counter):
+    """It meets its goal at generation 2 only, unless it is blind, and then it cannot tell."""
+
+    goal = "crest"
+    blind: bool = ilm.setting(False, static=True)
+
+    def measure(self, key, state):
+        return {"total": state} if self.blind else {"total": state, "crest": state == 2}
+
+
+def summary_rows(result):
+    header, *rows = (re.split(r"  +", line) for line in ilm.summarise(result).splitlines()[1:])
+    return [dict(zip(header, row, strict=True)) for row in rows]
+
+
+def test_a_summary_shows_relapse_and_what_is_unknown(tmp_path):
+    result = simulate(Wave(), {"blind": [False, True]}, replicates=3, generations=4, out=tmp_path)
+    seeing, blind = summary_rows(result)
+    assert (seeing["reached crest"], seeing["crest now"], seeing["median generation"]) == (
+        "3 of 3",
+        "0 of 3",
+        "2",
+    )
+    assert blind["reached crest"] == blind["crest now"] == "unknown"
+    at = {time: summary_rows(result.sel(generation=time))[0] for time in (1, 2)}
+    assert (at[1]["reached crest"], at[2]["crest now"]) == ("0 of 3", "3 of 3")
+    for statistic in ilm.generations_to_xcs(result).values():
+        assert statistic.isnull().values.tolist() == [False, True]
+    assert pd.read_csv(tmp_path / "results.csv").groupby("blind")["reached_crest"].count().tolist() == [15, 0]
+
+
+def test_a_mean_is_of_every_lineage_whatever_its_goal_is_called():
+    class Far(Walk):
+        goal = "far"
+
+        def measure(self, key, state):
+            return {"steps": state["steps"], "far": state["position"][0] > 3}
+
+    result = simulate(Far(), {"drift": [0.1, 0.2]}, replicates=50, generations=30, stop_at_xcs=True)
+    reached = result["reached_far"].sel(drift=0.1).sum().item()
+    row = summary_rows(result)[0]
+    assert 10 < reached < 45 and row["reached far"] == f"{reached} of 50"
+    assert row["steps"].startswith(f"{result['last_generation'].sel(drift=0.1).mean():.3f} (")
+    assert [panel.get_ylabel() for panel in ilm.plot(result).axes][::2] == [
+        "generations to far, capped at 30",
+        "steps at the end",
+    ]
+
+
+def test_a_users_measures_are_shown_beside_the_papers():
+    class Extra(ilm.OneWay):
+        def measure(self, key, state):
+            return super().measure(key, state) | {"age": state.generation}
+
+    result = simulate(Extra(n=2, epochs=1), replicates=2, generations=3)
+    shown = ["expressivity", "compositionality", "stability", "age"]
+    (row,) = summary_rows(result)
+    assert list(row)[:5] == [*shown, "reached XCS"] and row["age"] == "3.000 (0.000)"
+    assert [panel.get_ylabel() for panel in ilm.plot(result).axes] == shown

@@ -1,8 +1,9 @@
 import re
+import shutil
 
 import pytest
 import xarray as xr
-from support import assert_same_numbers, finish, simulate, start
+from support import assert_same_numbers, finish, python, simulate, start
 
 import ilm_jax as ilm
 from ilm_jax.cli.main import as_flags, dispatch
@@ -28,6 +29,7 @@ def command(line):
         ("run --bottleneck=50:10:5", "--bottleneck=50:10:5 is an empty range"),
         ("run --bottleneck=1:5:0", "step other than 0"),
         ("run --bottleneck=1:inf:1", "a range such as"),
+        ("run --hidden=1:3:inf", "a finite step"),
         ("run --epochs=1:1e15", "more than 100,000"),
         ("run --learning_rate=-1", "--learning_rate=-1 .* at least 0"),
         ("run --learning_rate=nan", "--learning_rate=nan"),
@@ -133,6 +135,8 @@ def test_run_plot_export_score_and_run_again_from_the_export(tmp_path, capsys):
     with pytest.raises(ilm.SettingError, match="Choose one bottleneck from 40, 50"):
         command("export again")
     command("export again --at=bottleneck=50 --replicate=3")
+    with pytest.raises(ilm.SettingError, match="which is 6, not 1"):
+        command("export again --at=bottleneck=50 --at=generation=1 --out=first.csv")
     with pytest.raises(ilm.FolderError, match="exists"):
         command("export again --at=bottleneck=40")
     capsys.readouterr()
@@ -152,3 +156,37 @@ def test_run_plot_export_score_and_run_again_from_the_export(tmp_path, capsys):
     ilm.write_language(range(256), "language.csv")
     with pytest.raises(ilm.FolderError, match="initial="):
         command("run --flagfile=own/flags.txt")
+
+
+def test_flags_txt_repeats_a_scan_in_its_own_order_even_alone_in_its_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    sweep = {"very_scale": [0.4, 0.5], "pp": [0.6, 0.5], "age_step": [0.1]}
+    result = simulate(ilm.CategoryGame(agents=4, labels=2), sweep, steps=2, replicates=2, out="~/first")
+    (tmp_path / "second").mkdir()
+    flags = tmp_path / "second" / "flags.txt"
+    flags.write_text("# For the appendix.\n" + (tmp_path / "first" / "flags.txt").read_text())
+    shutil.rmtree(tmp_path / "first")
+    command("game --flagfile=~/second/flags.txt --out=~/second")
+    xr.testing.assert_identical(ilm.load("~/second"), result)
+    assert flags.read_text().startswith("# For the appendix.\n--")
+    command("plot ~/second")
+    command("plot ~/second --out=~/figure.pdf")
+    assert {path.name for path in tmp_path.iterdir()} == {"second", "figure.pdf"}
+
+
+def test_a_reader_that_stops_early_causes_no_traceback():
+    ilm.write_language(range(4), "language.csv")
+    process = start("score", "language.csv", "--permutations=9")
+    process.stdout.close()
+    assert (process.stderr.read(), process.wait()) == ("", 141)
+
+
+def test_a_truncated_entry_of_the_compilation_cache_heals(tmp_path):
+    script = "import ilm_jax as ilm; ilm.cache_compilations(); print(ilm.jit(lambda x: x + 1)(1))"
+    cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
+    assert python("-c", script, **cache) == "2\n"
+    sizes = {path: path.stat().st_size for path in tmp_path.glob("*-cache")}
+    for path, size in sizes.items():
+        path.write_bytes(path.read_bytes()[: size // 2])
+    assert python("-c", script, **cache) == "2\n"
+    assert sizes and all(path.stat().st_size > 0.9 * size for path, size in sizes.items())

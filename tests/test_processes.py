@@ -1,12 +1,15 @@
 """Real processes, real signals, real Orbax."""
 
+import os
+import re
 import resource
 import signal
 import socket
+import subprocess
 import time
 
 import pytest
-from support import assert_same_numbers, finish, simulate, start
+from support import ROOT, assert_same_numbers, finish, simulate, start
 
 import ilm_jax as ilm
 
@@ -118,7 +121,7 @@ def test_a_failed_write_is_reported_and_leaves_the_last_good_state(tmp_path, unb
     assert_same_numbers(ilm.load(tmp_path), unbroken)
 
 
-def test_two_hosts_share_a_scan_and_resume_after_one_is_killed(tmp_path, unbroken):
+def test_two_hosts_share_a_scan_stop_together_and_resume_after_a_kill(tmp_path, unbroken):
     def start_hosts(*flags):
         with socket.create_server(("127.0.0.1", 0)) as spare:
             address = f"127.0.0.1:{spare.getsockname()[1]}"
@@ -138,10 +141,19 @@ def test_two_hosts_share_a_scan_and_resume_after_one_is_killed(tmp_path, unbroke
     hosts = start_hosts(OFTEN)
     try:
         wait_for(lambda: savers() == {0, 1}, *hosts)
-        hosts[1].kill()
-        hosts[0].terminate()
         for host in hosts:
+            host.kill()
             host.communicate(timeout=200)
+
+        # Only the signal can make these save.
+        hosts, before = (
+            start_hosts("--checkpoint_seconds=1000", "--generations=300000"),
+            set(tmp_path.glob("checkpoints/??????")),
+        )
+        assert any("% done" in line for line in hosts[0].stderr)
+        hosts[0].terminate()
+        assert all("Stopped, and saved" in finish(host, 128 + signal.SIGTERM) for host in hosts)
+        assert len(set(tmp_path.glob("checkpoints/??????")) - before) == 2
         assert not ilm.load(tmp_path).attrs["finished"]
         hosts = start_hosts()
         assert all("Resuming" in finish(host) for host in hosts)
@@ -149,3 +161,25 @@ def test_two_hosts_share_a_scan_and_resume_after_one_is_killed(tmp_path, unbroke
         for host in hosts:
             host.kill()
     assert_same_numbers(ilm.load(tmp_path), unbroken)
+
+
+@pytest.mark.parametrize(("status", "calls"), [(143, "requeue 77\n"), (0, ""), (1, "")])
+def test_the_manuals_slurm_script_requeues_only_when_it_is_stopped(tmp_path, status, calls):
+    (script,) = re.findall(r"#!/bin/bash.*?(?=```)", (ROOT / "docs" / "long-runs.md").read_text(), re.DOTALL)
+    for name, body in {"srun": f"exit {status}", "scontrol": 'echo "$@"'}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "77"}
+    outcome = subprocess.run(["bash", "-c", script], env=environment, capture_output=True, text=True)
+    assert (outcome.returncode, outcome.stdout) == (status, calls)
+
+
+@pytest.mark.parametrize(("visible", "chosen"), [("2", [0]), ("0,1,2,3", None)])
+def test_a_slurm_task_that_sees_one_gpu_takes_that_one(monkeypatch, visible, chosen):
+    calls = []
+    monkeypatch.setattr("jax.distributed.initialize", lambda *_, **options: calls.append(options))
+    monkeypatch.setattr("jax.config.update", lambda *_: None)
+    monkeypatch.setenv("SLURM_LOCALID", "2")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    ilm.Hosts().join()
+    assert calls[0]["local_device_ids"] == chosen

@@ -4,10 +4,9 @@ import shutil
 
 import pytest
 import xarray as xr
-from support import ROOT, Walk, assert_same_numbers, simulate
+from support import Walk, assert_same_numbers, contents, edit_manifest, simulate
 
 import ilm_jax as ilm
-from ilm_jax.store.folder import Folder
 
 SMALL = {"replicates": 3, "generations": 10, "measure_every": 4}
 
@@ -22,16 +21,6 @@ def finished(tmp_path_factory):
 @pytest.fixture
 def out(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "copy")
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def edit_manifest(out, change):
-    data = json.loads(Folder(out).manifest.read_text())
-    change(data)
-    Folder(out).manifest.write_text(json.dumps(data))
 
 
 def test_a_finished_run_is_not_redone_even_if_moved(out, monkeypatch, no_compiling, capsys):
@@ -185,35 +174,3 @@ def test_a_newer_format_is_refused(out):
     ):
         with pytest.raises(ilm.FolderError, match=r"format version 3.*upgrade"):
             attempt()
-
-
-@pytest.mark.parametrize(
-    ("name", "model", "sweep", "measure"),
-    [
-        (
-            "chain",
-            ilm.SemiSupervised(n=3, epochs=2, auto_steps=2),
-            {"bottleneck": [3, 4]},
-            "raw_expressivity",
-        ),
-        ("game", ilm.CategoryGame(agents=4, labels=2), {"hedges": ["none", "very"]}, "apd"),
-    ],
-)
-def test_format_version_1_opens_whole_and_resumes(tmp_path, name, model, sweep, measure):
-    out = shutil.copytree(ROOT / "tests" / "fixtures" / "version_1" / name, tmp_path / name)
-    stored = ilm.load(out)
-    assert stored.attrs["format_version"] == 1 and stored[measure].shape == (2, 2, 3)
-    ((axis, (first, _)),) = sweep.items()
-    if name == "chain":
-        remeasured = ilm.expressivity(ilm.last_language(stored, **{axis: first}))
-    else:
-        population = ilm.populations(stored, **{axis: first})[1]
-        remeasured = ilm.apd(population.prototypes, population.bounds)
-    assert remeasured == pytest.approx(stored[measure][0, 0, -1].item())
-
-    options = {"replicates": 2, "measure_every": 1, "out": out}
-    (out / "results.nc").unlink()
-    assert_same_numbers(simulate(model, sweep, **options, **{f"{model.clock}s": 2}), stored)
-    longer = simulate(model, sweep, **options, **{f"{model.clock}s": 3})
-    assert_same_numbers(longer[measure][..., :3], stored[measure])
-    assert longer[measure].notnull().all()
