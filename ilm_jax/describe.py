@@ -41,6 +41,14 @@ def describe(value: Any) -> Label:
         return Name(_name(value))
 
 
+def describe_traced(value: object) -> Label:
+    """A traced object's numbers are no part of a program, so they must be in its description."""
+    text = describe(value)
+    if not isinstance(text, Name):
+        return text
+    return f"{type(value).__name__} {digest(list(map(describe, jax.tree.leaves(value))))[:8]}"
+
+
 def label(value: Any) -> Label:
     """What to show a user: an object's own `label`, the file that it came from, or its description."""
     if isinstance(text := getattr(value, "label", None), str):

@@ -14,7 +14,7 @@ from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
 from ilm_jax import compiler
 from ilm_jax.errors import SettingError
 from ilm_jax.hints import Hints, Measures
-from ilm_jax.settings import real, setting_fields
+from ilm_jax.settings import is_traced, real, setting_fields
 from ilm_jax.structure import comparable, is_library_value
 from ilm_jax.tracing import call_afresh, programs
 
@@ -140,8 +140,15 @@ def named(model: Model) -> tuple[str, ...]:
 
 
 def has_user_code(model: Model) -> bool:
-    """Whether its class, or anything in its static settings, comes from outside this library."""
-    return not all(map(is_library_value, (type(model), *structure_of(model).values)))
+    """Whether its class, or any function or object in its settings, comes from outside this library."""
+    kinds = set(_node_types(jax.tree.structure(model))) - {tuple, list, dict}
+    return not all(map(is_library_value, (*kinds, *structure_of(model).values)))
+
+
+def form_of(model: Model) -> Hashable:
+    """Equal for models that differ only in the values of their traced numbers."""
+    leaves, tree = jax.tree.flatten(model)
+    return structure_of(model), tree, *_node_types(tree), *(getattr(leaf, "shape", ()) for leaf in leaves)
 
 
 def model_name(model: Model) -> str:
@@ -195,7 +202,7 @@ def structure_of(model: Model) -> Structure:
 @functools.cache
 def _names(kind: type, traced: bool) -> list[str]:
     fields = setting_fields(kind)
-    return [name for name in fields if fields[name].metadata.get("pytree_node", True) == traced]
+    return [name for name in fields if is_traced(fields[name]) == traced]
 
 
 def _register(kind: type) -> None:
@@ -225,6 +232,12 @@ def _register(kind: type) -> None:
 def _with_extras(new_model: M, target: Target, names: tuple[str, ...]) -> M:
     vars(new_model).update({_TARGET: target, _NAMED: names})
     return new_model
+
+
+def _node_types(tree: Any) -> list[type]:
+    """A traced setting may itself be a dataclass, whose class JAX would ignore."""
+    inner = (child for child in tree.children() if child.num_nodes > 1)
+    return [tree.node_data()[0], *(kind for child in inner for kind in _node_types(child))]
 
 
 def _is_prepared(model: Model) -> bool:

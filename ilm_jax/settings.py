@@ -25,6 +25,10 @@ def setting_fields(model: Any) -> dict[str, dataclasses.Field]:
     return {field.name: field for field in dataclasses.fields(model)}
 
 
+def is_traced(field: dataclasses.Field) -> bool:
+    return field.metadata.get("pytree_node", True)
+
+
 def default_of(field: dataclasses.Field) -> object:
     """It is `dataclasses.MISSING` for a setting that must be given."""
     return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()

@@ -13,6 +13,7 @@ import numpy as np
 import optax
 import pytest
 import xarray as xr
+from flax import struct
 from support import Counter, Walk, assert_same_numbers, edit_manifest, simulate
 
 import ilm_jax as ilm
@@ -219,6 +220,28 @@ def test_functions_are_labelled_by_name_and_judged_by_what_they_compute(tmp_path
     result = simulate(Applier(), sweep, out=tmp_path, **TINY)
     assert total(result.sel(function=["one", "two", "three", "four"])) == [2, 4, 6, 8]
     assert sum(steps_run) == 4
+
+
+def test_traced_settings_that_are_objects_keep_their_classes_and_numbers(tmp_path):
+    class Plus(struct.PyTreeNode):
+        by: float = struct.field(repr=False)
+
+        def apply(self, x):
+            return x + self.by
+
+    class Minus(Plus):
+        def apply(self, x):
+            return x - self.by
+
+    class Ruled(Counter):
+        rule: Plus = None
+
+        def step(self, key, state):
+            return self.rule.apply(state), {}
+
+    rules = [Plus(1.0), Minus(1.0), Plus(2.0)]
+    assert total(simulate(Ruled(), {"rule": rules}, out=tmp_path, **TINY)) == [2, -2, 4]
+    assert total(simulate(Ruled(), {"rule": [Plus(3.0), *rules]}, out=tmp_path, **TINY)) == [6, 2, -2, 4]
 
 
 def test_optimisers_that_differ_in_any_way_have_different_digests():

@@ -8,13 +8,12 @@ import math
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from ilm_jax.describe import Label, Name, describe, label, uniform
+from ilm_jax.describe import Label, Name, describe, describe_traced, label, uniform
 from ilm_jax.errors import SettingError
-from ilm_jax.model import Model, model_name, named, structure_of
-from ilm_jax.settings import default_of, impossible, setting_fields
+from ilm_jax.model import Model, form_of, model_name, named
+from ilm_jax.settings import default_of, impossible, is_traced, setting_fields
 from ilm_jax.store.manifest import Settings
 from ilm_jax.structure import comparable
 
@@ -109,11 +108,12 @@ class _Builder:
 
     def add_cell(self, model: Model) -> None:
         grid, point = self.grid, model.resolve()
-        described = {name: self._describe(getattr(point, name)) for name in setting_fields(point)}
+        described = {
+            name: self._describe(getattr(point, name), is_traced(field))
+            for name, field in setting_fields(point).items()
+        }
         settings = {"model": model_name(point), **{name: texts[0] for name, texts in described.items()}}
-        leaves, tree = jax.tree.flatten(point)
-        shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
-        group = self._groups.setdefault((structure_of(point), tree, shapes), len(grid.groups))
+        group = self._groups.setdefault(form_of(point), len(grid.groups))
         grid.cells.append(self._points.setdefault((group, *settings.values()), len(grid.points)))
         if group == len(grid.groups):
             grid.groups.append([])
@@ -127,16 +127,16 @@ class _Builder:
         shown = {
             name: text for name, (plain, text) in described.items() if text != plain or isinstance(text, Name)
         }
-        shown |= {name: self._describe(getattr(model, name))[1] for name in presets}
+        shown |= {name: self._describe(getattr(model, name), False)[1] for name in presets}
         shown |= {f"{name}_value": (settings | shown).get(name) for name in self._relabelled}
         grid.shown.append(shown)
 
-    def _describe(self, value: object) -> tuple[Label, Label]:
+    def _describe(self, value: object, traced: bool) -> tuple[Label, Label]:
         """A large array, which many points may share, is read only once."""
         if value is None or isinstance(value, int | float | str):
             return value, value
         if id(value) not in self._objects:
-            self._objects[id(value)] = value, describe(value), label(value)
+            self._objects[id(value)] = value, (describe_traced if traced else describe)(value), label(value)
         return self._objects[id(value)][1:]
 
 

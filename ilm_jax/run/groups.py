@@ -10,7 +10,7 @@ import numpy as np
 from ilm_jax.baseline import Mapper, settings_digest
 from ilm_jax.errors import SettingError
 from ilm_jax.hints import Hints
-from ilm_jax.model import Model, model_name, structure_of, target_of, unstacked, with_target
+from ilm_jax.model import Model, form_of, model_name, target_of, unstacked, with_target
 from ilm_jax.run.parts import Outline, Parts, outline, trace_parts
 from ilm_jax.store.manifest import GroupFacts
 from ilm_jax.tracing import Recent, edition, path_name, signature
@@ -90,7 +90,7 @@ class Group:
 
     @functools.cached_property
     def _key(self) -> Hashable:
-        return structure_of(self.models), signature(self._member(0))
+        return form_of(self._member(0)), signature(self._member(0))
 
     def _trace(self) -> Parts:
         with edition(self.traces.token):
