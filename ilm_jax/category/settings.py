@@ -33,7 +33,7 @@ class GameSettings(Model):
             raise SettingError(
                 f"`pv={pv}` and `pq={pq}` are not allowed together: their sum may be at most 1."
             )
-        return self.replace(
+        model = self.replace(
             agents=whole("agents", self.agents, 2, 10**6),
             labels=whole("labels", self.labels, 2, 10**4),
             dimensions=whole("dimensions", self.dimensions, 1, 1000),
@@ -45,3 +45,5 @@ class GameSettings(Model):
             quite_scale=real("quite_scale", self.quite_scale, 1),
             age_step=real("age_step", self.age_step, 0),
         )
+        # A subclass's own settings.
+        return Model.resolve(model)
