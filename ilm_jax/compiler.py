@@ -11,13 +11,14 @@ from typing import Any
 import jax
 import numpy as np
 
+COMPILES_LOOPS_WHOLE = jax.__version_info__ >= (0, 12)
+"""Whether XLA gives small loops to its whole-loop emitter unasked. Before, that emitter fails on barriers."""
 _DISABLED_PASSES = [
     # Keeps optimization barriers until after fusion, which is where they matter.
     "cse_barrier_expander",
     # Lineages already fill the cores, and handing these short loops to threads only slows them.
     "cpu-parallel-task-assigner",
-    # Before 0.12, this gives tiny loops to an emitter that fails on barriers.
-    *(["small-while-loop-hoisting"] if jax.__version_info__ < (0, 12) else []),
+    *([] if COMPILES_LOOPS_WHOLE else ["small-while-loop-hoisting"]),
 ]
 _CPU_OPTIONS: dict[str, Any] = {
     # Library fusions cost more to call than these small arrays cost to compute.

@@ -1,3 +1,5 @@
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -9,6 +11,8 @@ from pupils import assert_close, make_learner, make_pupils, train_all, train_pla
 from support import simulate
 
 import ilm_jax as ilm
+from ilm_jax import compiler
+from ilm_jax.iterated.fast import whole_loops
 from ilm_jax.iterated.fast.batches import train_in_tiles
 from ilm_jax.iterated.fast.recognise import as_stack
 from ilm_jax.iterated.lessons import autoencoder_draws, epoch_order
@@ -173,6 +177,21 @@ def test_lanes_train_as_stock_flax_and_autodiff_do(settings):
     assert min(jax.tree.leaves(moved)) > 1e-5
     is_stack = [as_stack(network) is not None for network in learner.networks.values()]
     assert is_stack == [not isinstance(settings.get("encoder"), Normalised)] * 2
+
+
+@pytest.mark.parametrize("model", [ilm.SemiSupervised(n=5), ilm.Obverter(n=2, values=3, activation="relu")])
+def test_a_loop_that_is_compiled_whole_gives_the_same_bits(model):
+    learner = make_learner(model, 7, 2, 4, 3)
+    pupils = make_pupils(learner, [(7, 2, 3, 1.0), (2, 1, 1, 0.5)])
+    whole = functools.partial(train_in_tiles, training=whole_loops.WholeLoopTraining)
+    assert_close(train_all(learner, whole, pupils), train_all(learner, train_in_tiles, pupils), 0)
+
+
+def test_whole_loops_are_given_up_if_xla_drops_the_attribute(monkeypatch):
+    probe = whole_loops.is_needed_and_works.__wrapped__
+    assert probe() != compiler.COMPILES_LOOPS_WHOLE
+    monkeypatch.setattr("jax.experimental.xla_metadata.set_xla_metadata", lambda value, **_: value)
+    assert not probe()
 
 
 def test_a_module_that_only_resembles_a_stack_is_not_taken_for_one():

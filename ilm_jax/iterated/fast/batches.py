@@ -44,15 +44,21 @@ def _merging_batches(learner: Learner, trainer: BatchTrainer) -> Callable[[Agent
     return train_batch
 
 
-def train_together(learner: Learner, agents: Agent, syllabi: Syllabus) -> tuple[Agent, Array]:
+def train_together(
+    learner: Learner, agents: Agent, syllabi: Syllabus, training: type[LaneTraining] = LaneTraining
+) -> tuple[Agent, Array]:
     """Trains all the pupils as one tile of lanes."""
     agents, syllabi = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), (agents, syllabi))
-    trained = LaneTraining(learner, syllabi).run(agents)
+    trained = training(learner, syllabi).run(agents)
     return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), trained)
 
 
 def train_in_tiles(
-    learner: Learner, agents: Agent, syllabi: Syllabus, most_lanes: int = 64
+    learner: Learner,
+    agents: Agent,
+    syllabi: Syllabus,
+    most_lanes: int = 64,
+    training: type[LaneTraining] = LaneTraining,
 ) -> tuple[Agent, Array]:
     """Trains the pupils one tile after another, so that a tile's weights stay in a core's cache."""
     count = len(syllabi.key_words)
@@ -60,7 +66,7 @@ def train_in_tiles(
     tiles = jax.tree.map(
         lambda leaf: leaf.reshape(-1, lanes, *leaf.shape[1:]), pad_batch((agents, syllabi), lanes)
     )
-    trained = lax.map(lambda tile: train_together(learner, *tile), tiles)
+    trained = lax.map(lambda tile: train_together(learner, tile[0], tile[1], training), tiles)
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], trained)
 
 

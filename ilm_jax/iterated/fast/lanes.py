@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from ilm_jax.folds import computed_once, sum_rows
+from ilm_jax.folds import sum_rows
 from ilm_jax.iterated.fast import layers
 from ilm_jax.iterated.fast.recognise import as_stack
 from ilm_jax.iterated.learning import Pupil, Training, with_network
@@ -32,7 +32,7 @@ class LaneTraining(Training):
         return finished._replace(active=pupil.active)
 
     def embed(self, space: Space, codes: Array) -> Array:
-        return computed_once(space.embed(codes))
+        return layers.kept(space.embed(codes))
 
     def logits(self, name: str, weights: Weights, x: Array) -> Array:
         network = self.learner.networks[name]

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from ilm_jax.folds import computed_once, fold, fold_rows, row, sum_rows
+from ilm_jax.folds import fold, fold_rows, row, sum_rows
 from ilm_jax.iterated.fast.recognise import same_program
 from ilm_jax.iterated.networks import Activation
 from ilm_jax.iterated.spaces import Space
@@ -19,12 +19,20 @@ from ilm_jax.iterated.spaces import Space
 Lanes = Float[Array, "unit lane"]
 
 _BACKWARD_FROM_OUTPUT: dict[Activation, Callable[[Array, Array], Array]] = {
-    # The divisor is exactly 1. A plain `jax.jit` drops barriers, but it never repeats a division.
-    jax.nn.sigmoid: lambda gradient, y: gradient * y * (1 - y) / jnp.maximum(y, 1),
+    jax.nn.sigmoid: lambda gradient, y: gradient * y * (1 - y),
     jnp.tanh: lambda gradient, y: gradient * (1 - y * y),
     jax.nn.relu: lambda gradient, y: jnp.where(y > 0, gradient, 0),
 }
 """With these, the backward pass needs only the activation's output, which saves storing its input."""
+
+
+def kept(x: Array) -> Array:
+    """Divides by exactly 1, since XLA stores the result of a division instead of computing it again.
+
+    A barrier would say so more plainly, but a plain `jax.jit` drops barriers, and older whole-loop
+    emitters fail on them.
+    """
+    return x / jnp.maximum(jnp.minimum(x, 1), 1)
 
 
 def weighted_sum(kernel: Float[Array, "a b #lane"], x: Lanes, axis: int, bias: Array | None = None) -> Lanes:
@@ -39,7 +47,7 @@ def dense(kernel: Float[Array, "input unit lane"], bias: Lanes, x: Lanes) -> Lan
 
 
 def _dense_backward(saved: tuple[Array, Array], delta: Lanes) -> tuple[Array, Array, Array]:
-    (kernel, x), delta = saved, computed_once(delta)
+    (kernel, x), delta = saved, kept(delta)
     return x[:, None] * delta[None], delta, weighted_sum(kernel, delta, 1)
 
 
@@ -49,14 +57,19 @@ dense.defvjp(lambda kernel, bias, x: (weighted_sum(kernel, x, 0, bias), (kernel,
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def activate(activation: Activation, z: Lanes) -> Lanes:
     """An elementwise function, computed once however many sums read it."""
-    return computed_once(activation(z))
+    return _activated(activation, z)
+
+
+def _activated(activation: Activation, z: Lanes) -> Lanes:
+    # A sigmoid ends in a division already.
+    return activation(z) if activation is jax.nn.sigmoid else kept(activation(z))
 
 
 def _activate_forward(activation: Activation, z: Lanes) -> tuple[Lanes, Lanes]:
     if activation in _BACKWARD_FROM_OUTPUT:
-        return (computed_once(activation(z)),) * 2
-    z = computed_once(z)
-    return computed_once(activation(z)), z
+        return (_activated(activation, z),) * 2
+    z = kept(z)
+    return _activated(activation, z), z
 
 
 def _activate_backward(activation: Activation, saved: Lanes, gradient: Lanes) -> tuple[Lanes]:
@@ -70,22 +83,22 @@ activate.defvjp(_activate_forward, _activate_backward)
 
 @jax.custom_vjp
 def stored(x: Lanes) -> Lanes:
-    """`computed_once` in the forward pass only."""
-    return computed_once(x)
+    """`kept` in the forward pass only."""
+    return kept(x)
 
 
-stored.defvjp(lambda x: (computed_once(x), None), lambda _, gradient: (gradient,))
+stored.defvjp(lambda x: (kept(x), None), lambda _, gradient: (gradient,))
 
 
 @jax.custom_vjp
 def softmax(z: Float[Array, "position symbol lane"]) -> Float[Array, "position symbol lane"]:
-    z = computed_once(z)
-    odds = computed_once(jnp.exp(z - fold_rows(jnp.maximum, z.swapaxes(0, 1))[:, None]))
-    return computed_once(odds / sum_rows(odds.swapaxes(0, 1))[:, None])
+    z = kept(z)
+    odds = kept(jnp.exp(z - fold_rows(jnp.maximum, z.swapaxes(0, 1))[:, None]))
+    return odds / sum_rows(odds.swapaxes(0, 1))[:, None]
 
 
 def _softmax_backward(y: Array, gradient: Array) -> tuple[Array]:
-    weighted = computed_once(gradient * y)
+    weighted = kept(gradient * y)
     return (weighted - y * sum_rows(weighted.swapaxes(0, 1))[:, None],)
 
 

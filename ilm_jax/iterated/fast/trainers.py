@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from ilm_jax.compiler import COMPILES_LOOPS_WHOLE
 from ilm_jax.folds import divide
-from ilm_jax.iterated.fast import batches
-from ilm_jax.iterated.fast.layout import Layout
+from ilm_jax.iterated.fast import batches, whole_loops
+from ilm_jax.iterated.fast.layout import FEWEST_LANES, Layout
 from ilm_jax.iterated.learning import Learner, Training
 from ilm_jax.iterated.lessons import Syllabus
 from ilm_jax.iterated.networks import ACTIVATIONS, MLP, Agent
@@ -42,8 +43,19 @@ def _trainer(learner: Learner, agent: Agent, syllabus: Syllabus, hardware: Targe
 
         trainer = functools.partial(train_fused, interpret=hardware.on_cpu)
     elif hardware.on_cpu:
-        trainer = functools.partial(batches.train_in_tiles, most_lanes=layout.cpu_lanes)
+        trainer = _in_tiles(learner, layout)
     return functools.partial(batches.train_in_batch, learner, trainer)
+
+
+def _in_tiles(learner: Learner, layout: Layout) -> batches.BatchTrainer:
+    """A loop that is compiled whole is quickest at the narrowest tile. Otherwise width hides the dispatch."""
+    is_tuned = layout.are_stacks and isinstance(learner.loss, str) and isinstance(learner.optimizer, str)
+    if is_tuned and not learner.rate_schedule and whole_loops.is_needed_and_works():
+        return functools.partial(
+            batches.train_in_tiles, most_lanes=FEWEST_LANES, training=whole_loops.WholeLoopTraining
+        )
+    lanes = FEWEST_LANES if is_tuned and COMPILES_LOOPS_WHOLE else layout.cpu_lanes
+    return functools.partial(batches.train_in_tiles, most_lanes=lanes)
 
 
 def _reads_traced_settings(learner: Learner, agent: Agent, syllabus: Syllabus) -> bool:
