@@ -56,7 +56,9 @@ def divide(total: Array, count: Array | int) -> Array:
     """A true division. XLA would multiply by a shared divisor's rounded inverse, and n / n could miss 1."""
     # Choosing between equal values gives the divisor every axis that `total` has, under vmap too.
     divisor = jnp.full(total.shape, count, jnp.float32)
-    return total.astype(jnp.float32) / computed_once(jnp.where(total > 0, divisor, divisor))
+    ratio = total.astype(jnp.float32) / computed_once(jnp.where(total > 0, divisor, divisor))
+    # A GPU multiplies by the inverse even so.
+    return jnp.where((total == count) & (total > 0), 1, ratio)
 
 
 def first_largest(array: Array) -> Array:
