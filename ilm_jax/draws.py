@@ -73,11 +73,7 @@ def distinct(
     repeats = jnp.zeros(capacity, bool).at[origin[1:]].set(in_order[1:] == in_order[:-1], unique_indices=True)
     # A draw also collides with an earlier place's top, if that place took it.
     earlier = jnp.where((drawn >= first) & (drawn < top), drawn - first, place)
-    collided, _ = lax.while_loop(
-        lambda pair: (pair[0] != pair[1]).any(),
-        lambda pair: (pair[0] | pair[0][earlier], pair[0]),
-        (repeats, jnp.zeros_like(repeats)),
-    )
+    collided = lax.platform_dependent(repeats, earlier, cpu=_spread_until_still, default=_spread_at_once)
     return jnp.where(collided, top, drawn)
 
 
@@ -86,14 +82,52 @@ def shuffled(
 ) -> Int[Array, "{capacity}"]:
     """A uniform order of the numbers below `count`, in the first `count` places (Fisher-Yates).
 
-    The work stops at `longest`, a bound on `count` that a batch shares.
+    On a CPU, the work stops at `longest`, a bound on `count` that a batch shares.
     """
     place = jnp.arange(capacity, dtype=jnp.int32)
     partner = jnp.where(place < count, up_to(key, place, capacity).astype(jnp.int32), place)
+    return lax.platform_dependent(partner, jnp.int32(longest), cpu=_insert_in_turn, default=_insert_at_once)
+
+
+def _insert_in_turn(partner: Array, longest: Array) -> Array:
+    """Each number takes its partner's place, and what was there moves to the number's own."""
 
     def insert(i: Array, order: Array) -> Array:
         displaced = take(order, partner[i])
         order = lax.dynamic_update_index_in_dim(order, displaced, i, 0, allow_negative_indices=False)
         return put(order, partner[i], i)
 
-    return lax.fori_loop(jnp.int32(1), jnp.int32(longest), insert, place)
+    return lax.fori_loop(jnp.int32(1), longest, insert, jnp.arange(len(partner), dtype=jnp.int32))
+
+
+def _spread_until_still(flags: Array, earlier: Array) -> Array:
+    """Sets each flag whose earlier place's is set, or comes to be."""
+    return lax.while_loop(
+        lambda pair: (pair[0] != pair[1]).any(),
+        lambda pair: (pair[0] | pair[0][earlier], pair[0]),
+        (flags, jnp.zeros_like(flags)),
+    )[0]
+
+
+# On a GPU, each turn of those two loops would wait for the host. These give the same results without one.
+
+
+def _insert_at_once(partner: Array, _: Array) -> Array:
+    place = jnp.arange(len(partner), dtype=jnp.int32)
+    in_order, origin = lax.sort_key_val(partner, place, is_stable=True)
+    # A number displaces the last one before it with the same partner, or else what that partner displaced.
+    before = jnp.where(in_order[1:] == in_order[:-1], origin[:-1], -1)
+    displaced = jnp.where(partner == place, place, put(jnp.full_like(place, -1), origin[1:], before, True))
+    displaced = take(displaced, _chain_ends(jnp.where(displaced < 0, partner, place)))
+    last_to_arrive = jnp.full_like(place, -1).at[partner].max(place)
+    return jnp.where(last_to_arrive < 0, displaced, last_to_arrive)
+
+
+def _spread_at_once(flags: Array, earlier: Array) -> Array:
+    return take(flags, _chain_ends(jnp.where(flags, jnp.arange(len(flags), dtype=earlier.dtype), earlier)))
+
+
+def _chain_ends(links: Array) -> Array:
+    """Follows each link to a place that links to itself. Every turn doubles the distance covered."""
+    turns = (len(links) - 1).bit_length()
+    return lax.fori_loop(0, turns, lambda _, links: computed_once(take(links, links)), links, unroll=True)
