@@ -87,32 +87,35 @@ class Training:
 
     def run(self, agent: Agent) -> tuple[Agent, Float[Array, "task epoch"]]:
         """The trained agent, and each task's total loss in each epoch."""
-        learner, sizes = self.learner, self.syllabus.sizes
 
-        def run_epoch(epoch: Array, pupil: Pupil) -> Pupil:
-            rate = self.syllabus.rate_in(epoch)
-            taught = self.shuffle(epoch * learner.shuffles_each_epoch)
-
-            def run_iteration(iteration: Array, pupil: Pupil) -> Pupil:
-                for number, task in enumerate(learner.supervised):
-                    pupil = self.learn(task, pupil, taught(number, iteration), rate)
-                if not learner.unsupervised:
-                    return pupil
-                observed = self.observe(epoch, iteration)
-
-                def autoencode(step: Array, pupil: Pupil) -> Pupil:
-                    for task in learner.unsupervised:
-                        pupil = self.learn(task, pupil, observed(step), rate)
-                    return pupil
-
-                return self.repeat(sizes.auto_steps, autoencode, pupil)
-
-            pupil = self.repeat(sizes.bottleneck, run_iteration, pupil)
-            log = self.record(pupil.log, epoch, [pupil.losses[task.name] for task in learner.tasks])
+        def run_and_record(epoch: Array, pupil: Pupil) -> Pupil:
+            pupil = self.run_epoch(epoch, pupil)
+            log = self.record(pupil.log, epoch, [pupil.losses[task.name] for task in self.learner.tasks])
             return pupil._replace(log=log, losses=jax.tree.map(jnp.zeros_like, pupil.losses))
 
-        pupil = self.repeat(sizes.epochs, run_epoch, self.begin(agent))
+        pupil = self.repeat(self.syllabus.sizes.epochs, run_and_record, self.begin(agent))
         return pupil.weights, pupil.log
+
+    def run_epoch(self, epoch: Array, pupil: Pupil) -> Pupil:
+        """One pass over B. After each of its pairs come r steps on examples from A."""
+        learner, sizes, rate = self.learner, self.syllabus.sizes, self.syllabus.rate_in(epoch)
+        taught = self.shuffle(epoch * learner.shuffles_each_epoch)
+
+        def run_iteration(iteration: Array, pupil: Pupil) -> Pupil:
+            for number, task in enumerate(learner.supervised):
+                pupil = self.learn(task, pupil, taught(number, iteration), rate)
+            if not learner.unsupervised:
+                return pupil
+            observed = self.observe(epoch, iteration)
+
+            def autoencode(step: Array, pupil: Pupil) -> Pupil:
+                for task in learner.unsupervised:
+                    pupil = self.learn(task, pupil, observed(step), rate)
+                return pupil
+
+            return self.repeat(sizes.auto_steps, autoencode, pupil)
+
+        return self.repeat(sizes.bottleneck, run_iteration, pupil)
 
     def learn(self, task: Task, pupil: Pupil, pair: Pairs, rate: Array) -> Pupil:
         """One step of gradient descent on one example. The loss is recorded before the step."""

@@ -188,7 +188,13 @@ class ChainSettings(Model):
         sizes = part_checks.known([model.sizes() for model in models])
         learner = models[0]._learner(sizes[0])
         part_checks.check_learner(learner, models[0].meaning_space, models[0].signal_space)
-        layout = lay_out(learner, sizes, [model.noise for model in models], [model.zipf for model in models])
+        layout = lay_out(
+            learner,
+            sizes,
+            [model.noise for model in models],
+            [model.zipf for model in models],
+            target_of(models[0]).on_cpu,
+        )
         return super().stack([with_target(model, padding=layout) for model in models])
 
     def replace(self, **settings: object) -> Self:

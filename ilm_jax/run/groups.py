@@ -105,7 +105,7 @@ class Group:
 
 
 def make_group(models: Sequence[Model], points: Sequence[int], platform: str, traces: Traces) -> Group:
-    members = [models[point] for point in points]
+    members = [with_target(models[point], platform=platform) for point in points]
     stacked = jax.tree.map_with_path(_numeric, type(members[0]).stack(members))
     return Group(np.array(points), with_target(stacked, platform=platform, kernel="xla"), traces)
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ilm_jax.describe import Label, Name
 from ilm_jax.errors import FolderError, tell
-from ilm_jax.model import model_name
+from ilm_jax.model import model_name, target_of
 from ilm_jax.run.grid import Grid
 from ilm_jax.run.groups import Group, make_group
 from ilm_jax.run.plan import versions
@@ -146,7 +146,7 @@ class Matcher:
             return Match(stored, number, points, [], doubt)
         doubt_if_changed = self._doubt(identity, group)
         order = [found[point] for point in identity.ids]
-        if order != group.points.tolist():
+        if order != group.points.tolist() or identity.platform != target_of(group.models).platform:
             group = make_group(self._grid.points, order, identity.platform, group.traces)
         try:
             digests = group.placed(identity.platform, identity.kernel).digests()

@@ -17,19 +17,35 @@ from ilm_jax.iterated.objectives import LossFunction, objective
 from ilm_jax.iterated.spaces import Space
 
 
-class LaneTraining(Training):
-    def each_pupil(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return jax.vmap(function, in_axes=-1, out_axes=-1)
+class SharedLoops(Training):
+    """Pupils with different amounts to learn go round the same loops."""
+
+    def turns(self, count: Array) -> Array | int:
+        return count.max()
 
     def repeat(self, count: Array, body: Callable[[Array, Pupil], Pupil], pupil: Pupil) -> Pupil:
-        """Runs to the largest count. The lanes that have finished theirs sit out."""
+        """The pupils that have finished their own count sit out."""
         own_count = count if pupil.active is None else jnp.where(pupil.active, count, 0)
 
         def turn(number: Array, pupil: Pupil) -> Pupil:
             return body(number, pupil._replace(active=number < own_count))._replace(active=None)
 
-        finished = lax.fori_loop(jnp.int32(0), count.max(), turn, pupil._replace(active=None))
+        finished = lax.fori_loop(jnp.int32(0), self.turns(count), turn, pupil._replace(active=None))
         return finished._replace(active=pupil.active)
+
+    def update(self, pupil: Pupil, name: str, gradient: Weights, rate: Array) -> Pupil:
+        active, before = pupil.active, (pupil.weights[name], pupil.optimizer_states[name])
+        assert active is not None
+        with jax.numpy_rank_promotion("allow"):
+            # An optimiser may take norms or count steps, so it must see one pupil at a time.
+            after = self.each_pupil(self.descend)(*before, gradient, rate)
+            kept = jax.tree.map(lambda new, old: jnp.where(active, new, old), after, before)
+        return with_network(pupil, name, *kept)
+
+
+class LaneTraining(SharedLoops):
+    def each_pupil(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return jax.vmap(function, in_axes=-1, out_axes=-1)
 
     def embed(self, space: Space, codes: Array) -> Array:
         return layers.kept(space.embed(codes))
@@ -58,15 +74,6 @@ class LaneTraining(Training):
     def mean_loss(self, terms: LossFunction, space: Space, outputs: Array, targets: Array) -> Array:
         each = self.each_pupil(terms)(space.arranged(outputs), space.arranged(targets))
         return _mean_of_rows(each.reshape(-1, outputs.shape[-1]))
-
-    def update(self, pupil: Pupil, name: str, gradient: Weights, rate: Array) -> Pupil:
-        active, before = pupil.active, (pupil.weights[name], pupil.optimizer_states[name])
-        assert active is not None
-        with jax.numpy_rank_promotion("allow"):
-            # An optimiser may take norms or count steps, so it must see one pupil at a time.
-            after = self.each_pupil(self.descend)(*before, gradient, rate)
-            kept = jax.tree.map(lambda new, old: jnp.where(active, new, old), after, before)
-        return with_network(pupil, name, *kept)
 
 
 @jax.custom_jvp

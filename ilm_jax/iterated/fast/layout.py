@@ -33,12 +33,16 @@ class Layout(NamedTuple):
         return layout._replace(has_zipf=True, all_have_zipf=False) if "zipf" in settings else layout
 
 
-def lay_out(learner: Learner, sizes: list[Sizes], noises: list[float], zipfs: list[float]) -> Layout:
+def lay_out(
+    learner: Learner, sizes: list[Sizes], noises: list[float], zipfs: list[float], on_cpu: bool
+) -> Layout:
     bottleneck, epochs, auto_size, auto_steps = (
         max(1, *map(int, column)) for column in zip(*sizes, strict=True)
     )
     # Round sizes let a run with a slightly different bottleneck reuse the compiled program.
-    capacity = Sizes(padded_width(bottleneck), epochs, padded_width(auto_size), auto_steps)
+    # An accelerator's loops run over the padding too, so it gets less.
+    unit = padded_width(bottleneck) if on_cpu else max(1, padded_width(bottleneck) // 16)
+    capacity = Sizes(bottleneck + -bottleneck % unit, epochs, padded_width(auto_size), auto_steps)
     networks = learner.trained_networks().values()
     shapes = [jax.eval_shape(network.naive_weights, jax.random.key(0)) for network in networks]
     counts = [math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes)]

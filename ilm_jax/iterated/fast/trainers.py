@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from ilm_jax.compiler import COMPILES_LOOPS_WHOLE
 from ilm_jax.folds import divide
 from ilm_jax.iterated.fast import batches, whole_loops
+from ilm_jax.iterated.fast.fixed_loops import FixedLanes, FixedLoops
 from ilm_jax.iterated.fast.layout import FEWEST_LANES, Layout
 from ilm_jax.iterated.learning import Learner, Training
 from ilm_jax.iterated.lessons import Syllabus
@@ -34,10 +35,10 @@ def _trainer(learner: Learner, agent: Agent, syllabus: Syllabus, hardware: Targe
     if layout.is_wide or _reads_traced_settings(learner, agent, syllabus):
 
         def alone(agent: Agent, syllabus: Syllabus) -> tuple[Agent, Array]:
-            return Training(learner, syllabus).run(agent)
+            return (Training if hardware.on_cpu else FixedLoops)(learner, syllabus).run(agent)
 
         return _one_at_a_time(alone) if hardware.on_cpu else alone
-    trainer: batches.BatchTrainer = batches.train_together
+    trainer: batches.BatchTrainer = functools.partial(batches.train_together, training=FixedLanes)
     if hardware.kernel == "pallas":
         from ilm_jax.iterated.fast.kernel import train_fused
 

@@ -1,0 +1,21 @@
+"""Training on an accelerator, in loops whose lengths are known when the program is compiled.
+
+After each turn of any other loop, XLA copies a flag from the GPU to the host, and waits for it.
+"""
+
+from jaxtyping import Array
+
+from ilm_jax.iterated.fast.lanes import LaneTraining, SharedLoops
+
+
+class FixedLoops(SharedLoops):
+    """One pupil's training. Under `vmap`, its products become batched matrix products."""
+
+    def turns(self, count: Array) -> Array | int:
+        """The capacity for one of the syllabus's sizes. A loop of any other count still works, but waits."""
+        sizes = zip(self.syllabus.sizes, self.learner.capacity, strict=True)
+        return next((most for size, most in sizes if size is count), None) or super().turns(count)
+
+
+class FixedLanes(FixedLoops, LaneTraining):
+    """Many pupils' training, with the tuned operations."""
