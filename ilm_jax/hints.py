@@ -57,6 +57,8 @@ class Hints:
     """How many lineages one core should step together."""
     batch_invariant: bool = False
     """Whether `step` rounds alike in batches of any size. If not, batches are padded to one size."""
+    quick_steps: int = 1
+    """How many steps an accelerator takes in a fraction of a second. It runs so many without the host."""
     step_bytes: int = 0
     """Roughly the memory that one lineage needs to step, beyond its state."""
     measure_bytes: int = 0

@@ -1,9 +1,11 @@
 """The compiled program: a batch of lineages, advanced through a few spans of time and measured."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int, PyTree
 
@@ -39,7 +41,13 @@ class _Progress(NamedTuple):
 
 
 def advance(
-    parts: Parts, goal: str | None, measure_batch: int, batch: Batch, spans: Span, stop_at_goal: Array
+    parts: Parts,
+    goal: str | None,
+    measure_batch: int,
+    block: int,
+    batch: Batch,
+    spans: Span,
+    stop_at_goal: Array,
 ) -> tuple[list[Array], Measures, Int[Array, "lineage"]]:
     """The new states, a record [span, lineage] of each measure, and the time that each lineage reached.
 
@@ -72,18 +80,19 @@ def advance(
             states, diagnostics = jax.vmap(parts.step, (0, 0, 0, None))(working, streams, last[0], time + 1)
             return jax.tree.leaves(states), diagnostics
 
-        stepped, diagnostics = lax.fori_loop(span.start, span.stop, step, (now.states, no_diagnostics))
+        stepped, diagnostics = _take_steps(step, span, block, (now.states, no_diagnostics))
         now = now._replace(
             states=[
                 jax.vmap(jnp.where)(now.live, new, old) for new, old in zip(stepped, now.states, strict=True)
             ],
             reached=jnp.where(now.live, span.stop, now.reached),
         )
-        record, memos = lax.cond(
-            span.measured,
-            lambda: measure_all(now, span.stop),
-            lambda: (_blank(no_measures, width), now.memos),
-        )
+        with jax.named_scope("measuring"):
+            record, memos = lax.cond(
+                span.measured,
+                lambda: measure_all(now, span.stop),
+                lambda: (_blank(no_measures, width), now.memos),
+            )
         stops = record[DIVERGED] == 1
         if goal is not None:
             stops |= stop_at_goal & span.measured & ((diagnostics | record)[goal] == 1)
@@ -106,6 +115,24 @@ def advance(
         run_if_needed, _Progress(states, memos, batch.live, jnp.zeros(width, jnp.int32)), spans
     )
     return last.states, records, last.reached
+
+
+@jax.named_scope("stepping")
+def _take_steps(step: Callable[[Array, PyTree], PyTree], span: Span, block: int, first: PyTree) -> PyTree:
+    """A GPU waits for the host at each turn of a loop of unknown length, so quick steps go in blocks."""
+    if block == 1:
+        return lax.fori_loop(span.start, span.stop, step, first)
+
+    def take_block(number: Array, before: PyTree) -> PyTree:
+        def step_if_due(place: Array, last: PyTree) -> PyTree:
+            time = span.start + number * block + place
+            return jax.tree.map(
+                lambda new, old: jnp.where(time < span.stop, new, old), step(time, last), last
+            )
+
+        return lax.fori_loop(np.int32(0), np.int32(block), step_if_due, before)
+
+    return lax.fori_loop(np.int32(0), (span.stop - span.start + block - 1) // block, take_block, first)
 
 
 def _blank(like: Measures, *batch: int) -> Measures:

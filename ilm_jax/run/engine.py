@@ -110,9 +110,10 @@ class Engine:
         """The whole program, for a batch."""
         parts = self._parts or self.group.parts()
         with edition(self.group.traces.token):
-            return Traced(
-                functools.partial(chunk.advance, parts, self._goal, self.shape.measure_batch), *inputs
+            advance = functools.partial(
+                chunk.advance, parts, self._goal, self.shape.measure_batch, self.shape.block
             )
+            return Traced(advance, *inputs)
 
     def _program(self, inputs: tuple[PyTree, ...], device: Any) -> Callable[..., list[Array]]:
         def compile_it() -> Program:
@@ -123,7 +124,7 @@ class Engine:
         if outline.calls_python:
             return compile_it()
         names = (*self._parts.setting_names, *(leaf.path for leaf in outline.layout))
-        shape = (signature(*inputs), names, self._goal, self.shape.measure_batch, device)
+        shape = (signature(*inputs), names, self._goal, self.shape.measure_batch, self.shape.block, device)
         return programs.get((*outline.digests.values(), shape), compile_it)
 
     def _as_floats(self, records: dict[str, np.ndarray], times: np.ndarray) -> dict[str, np.ndarray]:

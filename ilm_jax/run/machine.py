@@ -22,6 +22,8 @@ _ASSUMED_DEVICE_BYTES = 8 * 2**30
 _VECTOR = 16
 _WIDEST = 2**16
 _FIXED_ACCELERATOR_WIDTH = 1024
+_FIXED_ACCELERATOR_BYTES = 2**29
+"""A batch this large keeps an accelerator busy, so padding one further would only slow a small run."""
 _CPU_BATCH_BYTES = 2**28
 _PROCESS_BYTES = 2**28
 _STATE_COPIES = 6
@@ -98,9 +100,12 @@ class BatchShape(NamedTuple):
     spans: int
     """The most measurements in one call."""
     bytes: int
+    block: int = 1
+    """Steps that an accelerator runs without waiting for the host."""
 
 
-def batch_shape(group: Group, replicates: int, machine: Machine) -> BatchShape:
+def batch_shape(group: Group, replicates: int, span: int, machine: Machine) -> BatchShape:
+    """`span` is the number of steps from one measurement to the next."""
     record = 4 * sum(math.prod(map(len, recorded.labels)) for recorded in group.outline.record.values())
     spans = max(2, min(32 if machine.on_cpu else 8, _CHUNK_RECORD_BYTES // record))
     stepping, measuring = group.hints.step_bytes, group.hints.measure_bytes
@@ -110,7 +115,7 @@ def batch_shape(group: Group, replicates: int, machine: Machine) -> BatchShape:
     preferred = (
         group.hints.cpu_batch if machine.on_cpu else _WIDEST if invariant else _FIXED_ACCELERATOR_WIDTH
     )
-    fitting = max(1, budget // stepping)
+    fitting = max(1, (budget if invariant else min(budget, _FIXED_ACCELERATOR_BYTES)) // stepping)
     width = min(preferred, 1 << fitting.bit_length() - 1)
     if invariant:
         lineages = len(group.points) * replicates
@@ -120,7 +125,9 @@ def batch_shape(group: Group, replicates: int, machine: Machine) -> BatchShape:
         # A few round widths let other scans reuse the program.
         width = min(width, 1 << (even - 1).bit_length() if even < _VECTOR else even + -even % _VECTOR)
     measure_batch = 1 if machine.on_cpu else max(1, min(width, budget // max(measuring, 1)))
-    return BatchShape(width, measure_batch, spans, width * stepping + measure_batch * measuring)
+    # A span is cut into blocks of nearly equal length.
+    block = 1 if machine.on_cpu else math.ceil(span / math.ceil(span / group.hints.quick_steps))
+    return BatchShape(width, measure_batch, spans, width * stepping + measure_batch * measuring, block)
 
 
 def require_room_for_times(request: Request, points: int) -> None:

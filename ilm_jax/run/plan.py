@@ -76,7 +76,11 @@ def make_plan(scan: Scan, groups: list[Group], ids: list[int]) -> Plan:
         coordinates=coordinates,
         environments=[environment(scan.machine)],
     )
-    shapes = [batch_shape(group, -(-request.replicates // scan.hosts), scan.machine) for group in groups]
+    replicates, span = (
+        -(-request.replicates // scan.hosts),
+        max(1, min(request.measure_every, request.length)),
+    )
+    shapes = [batch_shape(group, replicates, span, scan.machine) for group in groups]
     return Plan(manifest, groups, shapes, scan.machine)
 
 

@@ -98,7 +98,7 @@ class Queue:
         joins = [later for other, later in self._waiting if other == cohort and later > time]
         start = max(time, 0)
         return min(
-            start + steps,
+            start + steps + -steps % engine.shape.block,
             (start // request.measure_every + spans) * request.measure_every,
             request.length,
             *joins,

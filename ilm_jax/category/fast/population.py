@@ -76,14 +76,18 @@ def tallied(tally: Int[Array, "2 kind"]) -> Float[Array, "kind"]:
 def if_any(
     due: Callable[[T], Array], change: Callable[[PRNGKeyArray, Array, T], T], key: PRNGKeyArray, state: T
 ) -> T:
-    """`change(key, due(state), state)`, which is skipped if nothing is due. Afterwards nothing may be."""
+    """`change(key, due(state), state)`, which a CPU skips if nothing is due. Afterwards nothing may be."""
 
     def once(state: T) -> T:
         # Tying the key to the loop's state stops XLA from drawing before the loop, at every step.
         return change(*computed_once((key, due(state))), state)
 
-    # Under vmap, a cond would make the change at every step, and then discard it.
-    return lax.while_loop(lambda state: due(state).any(), once, state)
+    def if_due(state: T) -> T:
+        # Under vmap, a cond would make the change at every step, and then discard it.
+        return lax.while_loop(lambda state: due(state).any(), once, state)
+
+    # A GPU would wait for the host to decide, and in its large batches something is nearly always due.
+    return lax.platform_dependent(state, cpu=if_due, default=once)
 
 
 def game_hints(agents: int, labels: int, dimensions: int, is_batch_invariant: bool) -> Hints:
@@ -92,6 +96,7 @@ def game_hints(agents: int, labels: int, dimensions: int, is_batch_invariant: bo
         cost=records,
         cpu_batch=max(1, 4000 // records),
         batch_invariant=is_batch_invariant,
+        quick_steps=max(1, 10**6 // records),
         step_bytes=records * (16 * dimensions + 96),
         measure_bytes=records * 16 * (dimensions + 1),
     )
