@@ -3,31 +3,40 @@
 import dataclasses
 import functools
 import importlib.util
+from collections.abc import Hashable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from ilm_jax import draws
 from ilm_jax.errors import SettingError, tell
-from ilm_jax.iterated.fast.batches import BatchTrainer, train_in_batch, train_together
+from ilm_jax.iterated.fast.batches import BatchTrainer, train_together
+from ilm_jax.iterated.fast.fixed_loops import FixedLanes
 from ilm_jax.iterated.fast.recognise import as_stack
-from ilm_jax.iterated.learning import Learner
+from ilm_jax.iterated.learning import Learner, Training
 from ilm_jax.iterated.lessons import Pairs, Sizes, Syllabus
-from ilm_jax.iterated.spaces import Bits
+from ilm_jax.iterated.networks import Agent
+from ilm_jax.iterated.spaces import Bits, Symbols
+from ilm_jax.tracing import Traced
 
-WIDEST = 32
+_LEAST_CAPABILITY = 8
 _TRIAL = Sizes(bottleneck=4, epochs=2, auto_size=4, auto_steps=2)
 _TRIAL_PUPILS = 5
+_TRIAL_RATE = 0.25
+"""Low enough that no activation magnifies rounding."""
 _TOLERANCE = 1e-4
+
+_verdicts: dict[Hashable, str | None] = {}
 
 
 def choose_kernel(learner: Learner, device: Any, requested: str) -> str:
     """`auto` takes the fused kernel only on a GPU. Asked for by name, it is interpreted on a CPU."""
     if requested == "xla" or (requested == "auto" and device.platform != "gpu"):
         return "xla"
-    reason = _unsuitable(learner, device.platform) or _failed_trial(learner, device)
+    reason = _unsuitable(learner, device) or _remembered_trial(learner, device)
     if reason is None:
         return "pallas"
     if requested == "pallas":
@@ -36,21 +45,38 @@ def choose_kernel(learner: Learner, device: Any, requested: str) -> str:
     return "xla"
 
 
-def _unsuitable(learner: Learner, platform: str) -> str | None:
+def _unsuitable(learner: Learner, device: Any) -> str | None:
+    from ilm_jax.iterated.fast import kernel
+
     networks = learner.trained_networks().values()
-    stacks = list(map(as_stack, networks))
+    if device.platform == "tpu":
+        return "it is written for GPUs"
     if learner.optimizer != "sgd" or learner.rate_schedule or not isinstance(learner.loss, str):
         return "it has only the default optimiser and the named losses"
-    if not all(stacks):
+    if not all(map(as_stack, networks)):
         return "it holds only stacks of dense layers"
-    if not all(type(space) is Bits for network in networks for space in (network.source, network.target)):
-        return "it reads only bits"
-    if max(max(stack.widths) for stack in stacks if stack) > WIDEST:
-        return f"it holds layers of at most {WIDEST} units"
-    if platform == "tpu":
-        return "it is written for GPUs"
-    if platform == "gpu" and not has_triton():
-        return f"jax {jax.__version__} has no Pallas Triton back end (install the cuda extra)"
+    if any(type(space) not in (Bits, Symbols) for one in networks for space in (one.source, one.target)):
+        return "it reads only bits and symbols"
+    if any(task.through for task in learner.tasks):
+        return "it cannot pass examples through other networks first"
+    if not kernel.fits(learner):
+        return "these networks are too large for a GPU's registers"
+    return obstacle(device) if device.platform == "gpu" else None
+
+
+def obstacle(gpu: Any) -> str | None:
+    """Why no model can have the kernel on this GPU, if none can."""
+    major = str(getattr(gpu, "compute_capability", "")).partition(".")[0]
+    if major.isdigit() and int(major) < _LEAST_CAPABILITY:
+        return (
+            f"it needs a card of compute capability {_LEAST_CAPABILITY}.0, "
+            f"and the {gpu.device_kind} has {gpu.compute_capability}"
+        )
+    if not has_triton():
+        return (
+            f"jax {jax.__version__} has no Pallas Triton back end "
+            "(to get one, pip install 'jax[cuda12]<0.12' or 'jax[cuda13]<0.12')"
+        )
     return None
 
 
@@ -58,12 +84,22 @@ def has_triton() -> bool:
     return importlib.util.find_spec("jax.experimental.pallas.triton") is not None
 
 
+def _remembered_trial(learner: Learner, device: Any) -> str | None:
+    """A trial takes seconds to compile, so its verdict stands for as long as the training is the same."""
+    learner = dataclasses.replace(learner, capacity=_TRIAL)
+    agent, syllabus = jax.eval_shape(functools.partial(_trial_pupil, learner), 0)
+    plain = Traced(lambda agent, syllabus: Training(learner, syllabus).run(agent), agent, syllabus)
+    key = plain.identify().digest, device
+    if key not in _verdicts:
+        _verdicts[key] = _failed_trial(learner, device)
+    return _verdicts[key]
+
+
 def _failed_trial(learner: Learner, device: Any) -> str | None:
     from ilm_jax.iterated.fast import kernel
 
-    learner = dataclasses.replace(learner, capacity=_TRIAL)
     with jax.default_device(device):
-        expected = _trial(learner, train_together)
+        expected = _trial(learner, functools.partial(train_together, training=FixedLanes))
         try:
             fused = _trial(learner, functools.partial(kernel.train_fused, interpret=device.platform == "cpu"))
         except Exception as error:  # Each compiler has errors of its own.
@@ -78,18 +114,18 @@ def _failed_trial(learner: Learner, device: Any) -> str | None:
 def _trial(learner: Learner, trainer: BatchTrainer) -> np.ndarray:
     """The weights and losses after a few ragged steps."""
 
-    def one_pupil(number: jax.Array) -> Any:
-        key = draws.substream(jax.random.key(0), number)
-        networks = learner.trained_networks()
-        fewest = min(
-            space.size for network in networks.values() for space in (network.source, network.target)
-        )
-        codes = draws.up_to(key, np.uint32(fewest - 1), _TRIAL.bottleneck)
-        pairs = Pairs(codes, codes[::-1])
-        sizes = jax.tree.map(jnp.int32, _TRIAL._replace(bottleneck=_TRIAL.bottleneck - number % 2))
-        syllabus = Syllabus(draws.key_words(key), pairs, pairs, sizes, jnp.float32(1))
-        agent = {name: network.naive_weights(key) for name, network in networks.items()}
-        return train_in_batch(learner, trainer, agent, syllabus)
+    def train(numbers: Array) -> tuple[Agent, Array]:
+        return trainer(learner, *jax.vmap(functools.partial(_trial_pupil, learner))(numbers))
 
-    results = jax.jit(jax.vmap(one_pupil))(jnp.arange(_TRIAL_PUPILS))
+    results = jax.jit(train)(jnp.arange(_TRIAL_PUPILS))
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(results)])
+
+
+def _trial_pupil(learner: Learner, number: Array) -> tuple[Agent, Syllabus]:
+    key, networks = draws.substream(jax.random.key(0), number), learner.trained_networks()
+    fewest = min(space.size for network in networks.values() for space in (network.source, network.target))
+    codes = draws.up_to(key, np.uint32(fewest - 1), _TRIAL.bottleneck)
+    pairs = Pairs(codes, codes[::-1])
+    sizes = jax.tree.map(jnp.int32, _TRIAL._replace(bottleneck=_TRIAL.bottleneck - number % 2))
+    agent = {name: network.naive_weights(key) for name, network in networks.items()}
+    return agent, Syllabus(draws.key_words(key), pairs, pairs, sizes, jnp.float32(_TRIAL_RATE))

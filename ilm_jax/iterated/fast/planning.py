@@ -76,13 +76,13 @@ def _cpu_batch(chain: Transmission, is_invariant: bool) -> int:
 
 
 def _step_bytes(chain: Transmission) -> int:
-    bottleneck, epochs, auto_size, auto_steps = chain.capacity
+    bottleneck, _, auto_size, auto_steps = chain.capacity
     hardware, examples = target_of(chain), bottleneck + auto_size
     per_agent = (64 + 8 * chain.agents) * examples + 16 * chain.layout.weights
     if _keeps_memo(chain):
         per_agent += 12 * chain.meaning_space.size
     if hardware.kernel == "pallas":
-        per_agent += 24 * epochs * bottleneck * (auto_steps + 4)
+        per_agent += 24 * bottleneck * (auto_steps + 4)
     if not hardware.on_cpu:
         per_agent += examples * _bytes_to_evaluate(chain)
     return chain.agents * (per_agent + bottleneck * _bytes_to_obvert(chain))
