@@ -1,12 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+CUDA_VENV ?= $(VENV)-cuda
 
 FIGURES = fig4 fig5 fig7 fig8 fig9 fig10 fig11 fig_s1 one_way hedges
 STUDIES = autoencoders contact communities long_signals own_language field_measures \
 	large_semi_supervised large_obverter
 
-.PHONY: demo test lint figures studies notebooks $(FIGURES) $(STUDIES)
+.PHONY: demo test lint check-cuda figures studies notebooks $(FIGURES) $(STUDIES)
 # Each script already uses every core.
 .NOTPARALLEL:
 
@@ -20,6 +21,9 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+check-cuda: $(CUDA_VENV)/installed
+	TF_CPP_MIN_LOG_LEVEL=1 $(CUDA_VENV)/bin/python -m tools.check_cuda
 
 figures: $(FIGURES)
 
@@ -42,3 +46,10 @@ $(VENV)/installed: pyproject.toml | $(BIN)/python
 $(VENV)/installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ $(VENV)/installed
+
+# It holds another JAX, so it is an environment of its own.
+$(CUDA_VENV)/installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12) and "Python 3.12 or later is needed: try make check-cuda PYTHON=python3.12")'
+	$(PYTHON) -m venv $(CUDA_VENV)
+	$(CUDA_VENV)/bin/pip install --quiet --no-compile --editable '.[check-cuda]'
+	touch $@

@@ -1,90 +1,27 @@
 """All that can be proved about the GPU and TPU paths without the hardware."""
 
-import contextlib
 import dataclasses
-import json
-import re
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
-from pupils import assert_close, make_learner, make_pupils, train_all
+import xarray as xr
 from support import ROOT, python, simulate
 
 import ilm_jax as ilm
+from ilm_jax import draws
 from ilm_jax.compiler import compiler_options
-from ilm_jax.iterated.fast import kernel, kernel_choice
-from ilm_jax.iterated.fast.batches import train_together
+from ilm_jax.iterated import communities, measures
+from ilm_jax.iterated.fast import kernel
+from ilm_jax.iterated.spaces import Bits
 from ilm_jax.model import with_target
-from ilm_jax.run import chunk, engine
-from ilm_jax.run.grid import make_grid
+from ilm_jax.run import groups, plan
 from ilm_jax.run.machine import Machine
-from ilm_jax.run.plan import Scan, make_groups, make_plan
-from ilm_jax.store.manifest import Request
-from ilm_jax.store.states import state_bytes
+from tools.absent_gpu import lower_chunk, trace_chunk
+from tools.compiled_code import Schedule, Work, inner_loop_length
 
 pytestmark = pytest.mark.accelerator
-needs_triton = pytest.mark.skipif(
-    not kernel_choice.has_triton(), reason="this JAX has no Pallas Triton back end"
-)
-
-CAPACITY = (7, 3, 9, 4)
-SMALL = ilm.Obverter(n=3)
-
-
-@dataclasses.dataclass(frozen=True)
-class Accelerator:
-    platform: str = "gpu"
-    device_kind: str = "absent"
-
-    def memory_stats(self):
-        return {"bytes_limit": 60 * 2**30}
-
-
-@pytest.mark.parametrize(
-    "model",
-    [
-        ilm.Obverter(),
-        ilm.OneWay(n=32, hidden=3),
-        ilm.SemiSupervised(n=20, hidden=30),
-        ilm.SemiSupervised(n=3, signal_n=5, hidden=6, autoencoder="both"),
-        ilm.SemiSupervised(n=5, hidden=6, depth=2, activation="tanh", loss="cross_entropy"),
-    ],
-    ids=["obverter", "one_way", "semi_supervised", "both autoencoders", "another learner"],
-)
-def test_the_interpreted_kernel_matches_xla_on_ragged_lessons(model):
-    learner = make_learner(model, *CAPACITY)
-    schedules = [(7, 3, 4, 5.0), (1, 1, 1, 1.0), (4, 2, 3, 2.0), (6, 3, 2, 0.5), (2, 3, 4, 5.0)]
-    # Tanh is four times as steep as a sigmoid, and at the paper's rate it would magnify rounding.
-    slowing = 1 if model.activation == "sigmoid" else 16
-    pupils = make_pupils(learner, [(*sizes, rate / slowing) for *sizes, rate in schedules])
-    fused = train_all(learner, lambda *arguments: kernel.train_fused(*arguments, interpret=True), pupils)
-    for (_, epochs, _, _), got, expected in zip(
-        schedules, fused, train_all(learner, train_together, pupils), strict=True
-    ):
-        assert_close((got[0], got[1][:, :epochs]), (expected[0], expected[1][:, :epochs]), 2e-5)
-
-
-def lowered_chunk(model, platform, kernel_name):
-    """The driver's own program and batch shape, for a device that is not here."""
-    grid, request = make_grid(model, {}), Request(model.clock, 5, 1, 1000, 0, model.goal, False)
-    machine = Machine([Accelerator("gpu" if platform == "cuda" else platform)] * 2)
-    scan = Scan(grid, request, machine, kernel_name)
-    device = {"cuda": ("NVIDIA H100 80GB HBM3", None, "cuda"), "tpu": ("TPU v5", 1, "tpu")}[platform]
-    mesh = jax.sharding.AbstractMesh(
-        (1,), ("device",), (jax.sharding.AxisType.Auto,), abstract_device=jax.sharding.AbstractDevice(*device)
-    )
-    with jax.sharding.use_abstract_mesh(mesh):
-        (group,) = make_groups(scan)
-        plan = make_plan(scan, [group.placed(machine.device.platform, kernel_name)], [0])
-        (group,), (facts,), (shape,) = plan.groups, plan.manifest.groups, plan.shapes
-        runner = engine.Engine(group, facts, shape, request, None)
-        states = np.zeros((3, state_bytes(facts.layout)), np.uint8)
-        inputs = runner.inputs(np.arange(3), states, [chunk.Span(0, 1, True)])
-        traced = jax.jit(runner.trace(inputs)).trace(*inputs)
-        return traced.lower(lowering_platforms=(platform,)).as_text(), shape
-
 
 MODELS = {
     "obverter": ilm.Obverter(n=20, measure_sample=0),
@@ -94,25 +31,22 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize("platform", ["gpu", "tpu"])
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 def test_a_whole_chunk_lowers_in_full_precision_without_the_host(model, platform):
-    text, shape = lowered_chunk(model, platform, "xla")
-    assert shape.width > 64
+    text = lower_chunk(model, "xla", platform)
     assert "callback" not in text and "outfeed" not in text
     assert all("HIGHEST" in line for line in text.splitlines() if "dot_general" in line)
     assert compiler_options(platform) == {}
 
 
-@needs_triton
-@pytest.mark.parametrize(
-    "model",
-    [ilm.Obverter(), ilm.OneWay(n=16), ilm.SemiSupervised(n=20, hidden=30, autoencoder="both")],
-    ids=["8", "16", "20"],
-)
-def test_the_kernel_lowers_for_cuda_as_one_call(model):
-    text, _ = lowered_chunk(model, "cuda", "pallas")
-    assert sum("custom_call" in line and "triton" in line for line in text.splitlines()) == 1
+def test_fifty_thousand_lineages_of_fig_7_are_one_batch():
+    model = ilm.SemiSupervised(bottleneck=75, auto_size=225, epochs=30)
+    assert trace_chunk(model, "xla", 50_000).shape.width == 50_000
+
+
+def test_a_few_runs_of_a_large_game_are_not_padded_to_a_thousand():
+    assert trace_chunk(ilm.CategoryGame(agents=10_000), "xla", 20).shape.width <= 32
 
 
 @pytest.mark.parametrize("kind", [ilm.OneWay, ilm.Obverter])
@@ -125,70 +59,122 @@ def test_an_accelerators_large_blocks_give_the_same_language(kind, sizes):
         np.testing.assert_array_equal(on_gpu.signals(state, meanings), model.signals(state))
 
 
-@pytest.fixture
-def pretend_gpu(monkeypatch):
-    """A device that calls itself a GPU, on which the kernel is interpreted."""
-    fused = kernel.train_fused
-    monkeypatch.setattr(jax, "default_device", lambda _: contextlib.nullcontext())
-    monkeypatch.setattr(kernel_choice, "has_triton", lambda: True)
-    monkeypatch.setattr(
-        kernel, "train_fused", lambda *arguments, interpret: fused(*arguments, interpret=True)
-    )
-    return Accelerator()
+def take_a_gpus_branches(patch):
+    patch.setattr(jax.lax, "platform_dependent", lambda *operands, cpu, default: default(*operands))
 
 
-def test_auto_takes_the_kernel_only_on_a_gpu_that_passes_the_trial(pretend_gpu, capsys):
-    devices = (pretend_gpu, Accelerator("cpu"), Accelerator("tpu"))
-    assert [kernel_choice.choose_kernel(SMALL.learner(), device, "auto") for device in devices] == [
-        "pallas",
-        "xla",
-        "xla",
-    ]
-    assert kernel_choice.choose_kernel(SMALL.learner(), pretend_gpu, "xla") == "xla"
-    assert capsys.readouterr().err == ""
+def simulate_as_on_a_gpu(model, sweep=None, **options):
+    """The CPU runs the program and the batches that a GPU would get."""
+    placed, fused = groups.Group.placed, kernel.train_fused
+    with pytest.MonkeyPatch.context() as patch:
+        take_a_gpus_branches(patch)
+        patch.setattr(kernel, "train_fused", lambda *given, interpret: fused(*given, interpret=True))
+        patch.setattr(Machine, "on_cpu", False)
+        patch.setattr("ilm_jax.run.machine._FIXED_ACCELERATOR_WIDTH", 4)
+        patch.setattr(plan, "make_group", lambda *given: groups.make_group(*given[:2], "gpu", given[3]))
+        patch.setattr(groups.Group, "placed", lambda group, _, name: placed(group, "gpu", name))
+        return simulate(model, sweep, **options)
 
 
-def fails(*_, interpret):
-    raise RuntimeError("out of registers\nand more")
+def assert_nearly_the_same(first, second):
+    first, second = (result.reset_coords(drop=True).drop_vars("last_state") for result in (first, second))
+    xr.testing.assert_allclose(first, second, atol=1e-5)
 
 
-def learns_nothing(learner, pupils, syllabi, interpret):
-    return pupils, train_together(learner, pupils, syllabi)[1]
+@pytest.mark.parametrize(("size", "count"), [(1, 1), (2, 2), (64, 37), (64, 64), (256, 225), (2**32, 100)])
+def test_draws_without_loops_are_the_same_draws(size, count, monkeypatch):
+    def both():
+        def draw(key):
+            subset = draws.distinct(key, size, count, count + 3)[:count].astype(jnp.int32)
+            return jnp.concatenate([subset, draws.shuffled(key, count, count + 3, count)])
+
+        return jax.jit(jax.vmap(draw))(jax.random.split(jax.random.key(0), 500))
+
+    expected = both()
+    take_a_gpus_branches(monkeypatch)
+    np.testing.assert_array_equal(both(), expected)
 
 
 @pytest.mark.parametrize(
-    ("change", "patch", "reason"),
-    [
-        ({"optimizer": optax.adam}, None, "default optimiser"),
-        ({"loss": optax.huber_loss}, None, "the named losses"),
-        ({"hidden": 33}, None, "at most 32 units"),
-        ({}, (kernel_choice, "has_triton", lambda: False), "no Pallas Triton"),
-        ({}, (kernel, "train_fused", fails), "failed to compile .out of registers"),
-        ({}, (kernel, "train_fused", learns_nothing), "disagrees"),
-    ],
+    ("changes", "name"),
+    [({"noise": 0.1}, "xla"), ({"noise": 0.1, "rate_decay": 0.5}, "pallas"), ({"hidden": 2100}, "xla")],
+    ids=["lanes", "kernel", "matrix products"],
 )
-def test_auto_falls_back_in_one_line_and_pallas_refuses(
-    change, patch, reason, pretend_gpu, monkeypatch, capsys
-):
-    if patch:
-        monkeypatch.setattr(*patch)
-    learner = SMALL.replace(**change).learner()
-    assert kernel_choice.choose_kernel(learner, pretend_gpu, "auto") == "xla"
-    (line,) = capsys.readouterr().err.splitlines()
-    assert re.search(reason, line)
-    with pytest.raises(ilm.SettingError, match=reason):
-        kernel_choice.choose_kernel(learner, pretend_gpu, "pallas")
+def test_a_ragged_scan_in_fixed_loops_gives_the_cpus_results(changes, name):
+    model = ilm.SemiSupervised(
+        n=4, auto_size=9, learning_rate=0.05 if "hidden" in changes else 2.0, **changes
+    )
+    sweep = {"bottleneck": [3, 11], "epochs": [1, 3], "auto_steps": [1, 2]}
+    options = {"replicates": 2, "generations": 2}
+    on_gpu = simulate_as_on_a_gpu(model, sweep, kernel=name, **options)
+    assert on_gpu.attrs["kernel"] == name
+    assert_nearly_the_same(on_gpu, simulate(model, sweep, **options))
 
 
-def test_a_resumed_run_keeps_its_kernel_unless_it_leaves_its_device(tmp_path):
-    model, options = ilm.OneWay(n=3, bottleneck=4, epochs=2), {"replicates": 2, "out": tmp_path}
-    simulate(model, generations=1, kernel="pallas", **options)
-    assert simulate(model, generations=2, **options).attrs["kernel"] == "pallas"
-    manifest = tmp_path / "checkpoints" / "run.json"
-    manifest.write_text(manifest.read_text().replace('"device": "cpu"', '"device": "H100"'))
-    moved = simulate(model, generations=3, **options)
-    assert moved.attrs["kernel"] == "xla"
-    assert "in place of pallas" in json.loads(moved.attrs["environments"])[-1]["kernel_change"]
+def test_a_game_in_blocks_of_steps_gives_the_cpus_results():
+    class Slower(ilm.CategoryGame):
+        def hints(self):
+            return dataclasses.replace(super().hints(), quick_steps=4)
+
+    # Agents are reborn several times, and neither the spans nor the run are whole blocks.
+    model, options = Slower(agents=6, labels=2, age_step=0.05), {"steps": 33, "measure_every": 7}
+    assert_nearly_the_same(simulate_as_on_a_gpu(model, **options), simulate(model, **options))
+
+
+def test_a_run_moves_from_a_gpu_to_a_cpu_whose_arrays_are_padded_further(tmp_path):
+    model, options = ilm.OneWay(n=4, bottleneck=11, epochs=2), {"replicates": 2}
+    simulate_as_on_a_gpu(model, generations=1, out=tmp_path, **options)
+    with pytest.MonkeyPatch.context() as patch:
+        take_a_gpus_branches(patch)
+        moved = simulate(model, generations=2, out=tmp_path, **options)
+    assert_nearly_the_same(moved, simulate(model, generations=2, **options))
+
+
+@pytest.mark.parametrize("count", [41, 47, 55])
+def test_whole_shares_are_exact_when_division_is_by_an_inverse(count, monkeypatch):
+    assert np.float32(count) * (1 / np.float32(count)) != 1
+    signals = jnp.arange(count, dtype=jnp.uint32)
+    monkeypatch.setattr(type(signals), "__truediv__", lambda top, bottom: top * (1 / bottom))
+    found = communities.community_measures(jnp.stack([signals, signals, signals[::-1]]), 1)
+    assert found["distinct_languages"] == 2
+    assert measures.share(signals == signals) == measures.expressivity(signals, Bits(6)) == 1
+
+
+def test_only_conditions_and_loops_of_unknown_length_count_as_waits():
+    module = """
+%step (p: f32[]) -> f32[] {
+  %a = f32[] fusion(%p), kind=kLoop, calls=%fused
+  ROOT %b = f32[] bitcast(%a)
+}
+%epoch (p: f32[]) -> f32[] {
+  %a = (s32[], f32[]) while(%p), condition=%c, body=%step, backend_config={"known_trip_count":{"n":"20"}}
+  ROOT %b = (s32[], f32[]) while(%a), condition=%c, body=%step, metadata={op_name="traced"}
+}
+%generation (p: f32[]) -> f32[] {
+  %a = f32[] conditional(%p), true_computation=%step, false_computation=%step, metadata={op_name="if"}
+  ROOT %b = f32[] while(%a), condition=%c, body=%epoch, backend_config={"known_trip_count":{"n":"3"}}
+}
+ENTRY %main (p: f32[]) -> f32[] {
+  ROOT %a = f32[] while(%p), condition=%c, body=%generation, metadata={op_name="jit/stepping/while"}
+}
+"""
+    assert Schedule(module).stepping() == Work(launches=1 + 3 * (20 + 1), waits=1 + 3)
+
+
+def test_the_inner_loop_is_found_in_machine_code():
+    assembly = """
+.L_x_0:
+        /*0000*/       MOV R1, R2 ;
+.L_x_1:
+        /*0010*/       FFMA R1, R2, R3, R1 ;
+.L_x_2:
+        /*0020*/       FFMA R1, R2, R3, R1 ;
+        /*0030*/  @!P0 BRA `(.L_x_1) ;
+        /*0040*/   @P1 BRA `(.L_x_0) ;
+        /*0050*/       EXIT ;
+        /*0060*/       BRA `(.L_x_2) ;
+"""
+    assert inner_loop_length(assembly) == 3
 
 
 def test_the_accelerator_benchmark_runs_in_its_tiny_mode():
