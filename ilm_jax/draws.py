@@ -13,6 +13,8 @@ from jaxtyping import Array, ArrayLike, Float, Int, Integer, PRNGKeyArray, UInt3
 from ilm_jax.folds import computed_once, put, take
 
 _LOW_HALF = np.uint32(0xFFFF)
+_PHILOX_FACTORS = np.uint32(0xD2511F53), np.uint32(0xCD9E8D57)
+_PHILOX_STEPS = np.uint32(0x9E3779B9), np.uint32(0xBB67AE85)
 
 
 def as_philox(words: UInt32[ArrayLike, "2"]) -> PRNGKeyArray:
@@ -53,6 +55,25 @@ def up_to(key: PRNGKeyArray, top: Integer[ArrayLike, "..."], count: int) -> UInt
 def uniform(key: PRNGKeyArray, count: int) -> Float[Array, "{count}"]:
     """Uniform on [0, 1). Reshape it afterwards, since XLA vectorises a draw only along its last axis."""
     return computed_once(jax.random.uniform(substream(key), (count,), jnp.float32))
+
+
+def uniform_at(key: PRNGKeyArray, places: Integer[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Some elements of a `uniform` draw, at no cost for the others.
+
+    JAX can draw only a stream's beginning, so this is Philox-4x32-10 itself (Salmon et al., 2011).
+    """
+    first_key, second_key = key_words(key)
+    counter = places.astype(jnp.uint32)
+    a, b, c, d = 0 * counter, counter, 0 * counter, 0 * counter
+    for _ in range(10):
+        a, b, c, d = (
+            lax.mulhi(_PHILOX_FACTORS[1], c) ^ b ^ first_key,
+            _PHILOX_FACTORS[1] * c,
+            lax.mulhi(_PHILOX_FACTORS[0], a) ^ d ^ second_key,
+            _PHILOX_FACTORS[0] * a,
+        )
+        first_key, second_key = first_key + _PHILOX_STEPS[0], second_key + _PHILOX_STEPS[1]
+    return ((a ^ b ^ c ^ d) >> 9).astype(jnp.int32).astype(jnp.float32) * 2.0**-23
 
 
 def distinct(

@@ -10,7 +10,9 @@ from scipy.stats import chisquare
 from support import assert_agrees, simulate
 
 import ilm_jax as ilm
+from ilm_jax import draws
 from ilm_jax.category.assertion import choose_assertion
+from ilm_jax.category.fast.population import random_order
 
 SCALES = np.float32([0.5, 1, 2])
 posterior, update = jax.jit(ilm.posterior), jax.jit(ilm.listener_update)
@@ -110,21 +112,32 @@ def test_apd_matches_numpy_and_alo_a_numerical_maximum(agents, labels):
     assert jax.jit(ilm.alo)(prototypes, bounds) == pytest.approx(np.mean(peaks), abs=0.003)
 
 
-@pytest.mark.parametrize("agents", [7, 1501])
-def test_a_step_changes_one_label_of_each_listener_and_renews_the_old(agents):
-    game = ilm.CategoryGame(agents=agents, labels=3, dimensions=2, age_step=0.05)
+@pytest.mark.parametrize("count", [1025, 2**16])
+def test_a_large_population_is_paired_in_the_order_of_its_random_numbers(count):
+    key = draws.as_philox(np.array([3, 4], np.uint32))
+    expected = np.argsort(jax.random.bits(key, (count,), np.uint32), kind="stable")
+    np.testing.assert_array_equal(jax.jit(random_order, static_argnums=1)(key, count), expected)
+
+
+@pytest.mark.parametrize(
+    ("agents", "age_step"), [(7, 0.05), (1501, 0.05), (301, 0.003)], ids=["small", "many reborn", "a few"]
+)
+def test_a_step_changes_one_label_of_each_listener_and_renews_the_old(agents, age_step):
+    game = ilm.CategoryGame(agents=agents, labels=3, dimensions=2, age_step=age_step)
     before = jax.jit(game.init)(jax.random.key(0))
-    before = before._replace(first_weights=before.first_weights.at[0].set(0.79))
+    before = before._replace(first_weights=before.first_weights.at[0].set(0.799))
     after, _ = ilm.jit(game.step)(jax.random.key(1), before)
     old, changed = (
-        np.asarray(before.first_weights + 0.05 >= 0.8),
+        np.asarray(before.first_weights + age_step >= 0.8),
         np.asarray(before.labels != after.labels).any(2),
     )
     assert changed[old].all() and changed[~old].sum(1).max() == 1
     assert changed[~old].sum() <= agents // 2 == after.tally[1].sum()
     np.testing.assert_allclose(
-        game.weights(after), np.where(old, 0.2, before.first_weights + 0.05), rtol=1e-6
+        game.weights(after), np.where(old, 0.2, before.first_weights + age_step), rtol=1e-6
     )
+    newborn = game.newborn_labels(draws.portable(jax.random.key(1), 2), np.arange(agents))
+    np.testing.assert_array_equal(after.labels[old], newborn[old])
     assert 0.5 <= after.bounds[old].min() <= after.bounds[old].max() <= 2
 
 

@@ -43,3 +43,10 @@ def test_every_order_is_equally_likely_whatever_the_padding():
     np.testing.assert_array_equal(
         jax.jit(jax.vmap(lambda key: draws.shuffled(key, 4, 16, 9)))(KEYS)[:, :4], orders
     )
+
+
+def test_single_elements_are_those_of_jaxs_own_draw():
+    places = np.array([[0, 7], [99_999, 3]])
+    np.testing.assert_array_equal(
+        draws.uniform_at(KEY, jax.numpy.asarray(places)), draws.uniform(KEY, 100_000)[places]
+    )

@@ -230,8 +230,8 @@ def test_each_step_of_the_game_can_be_overridden_alone():
             return ilm.Label(points, weight)
 
     class Cloning(ilm.CategoryGame):
-        def newborn_labels(self, key):
-            return jnp.ones((self.agents, self.labels, self.dimensions + 1))
+        def newborn_labels(self, key, agents):
+            return jnp.ones((len(agents), self.labels, self.dimensions + 1))
 
     def play(kind, **settings):
         game = kind(agents=4, labels=3, dimensions=2, **settings)

@@ -66,7 +66,7 @@ class CategoryGame(GameSettings):
         weights = jax.random.uniform(
             draws.substream(key, _AGES), (self.agents,), jnp.float32, YOUNGEST, OLDEST
         )
-        labels = self.newborn_labels(draws.portable(key, _BIRTHS))
+        labels = self.newborn_labels(draws.portable(key, _BIRTHS), jnp.arange(self.agents))
         return Population(labels, weights, jnp.zeros(self.agents, jnp.int32), jnp.zeros((2, 6), jnp.int32))
 
     @compiled
@@ -84,7 +84,7 @@ class CategoryGame(GameSettings):
             ages=population.ages + 1,
             tally=fast.add_to_tally(population.tally, 3 * said.negated + said.hedge),
         )
-        return fast.if_any(lambda now: self.weights(now) >= OLDEST, self._renew, key, population), {}
+        return fast.renew(self._is_old, self._reborn, key, population, self.agents), {}
 
     @compiled
     def measure(self, key: PRNGKeyArray, population: Population) -> Measures:
@@ -122,9 +122,11 @@ class CategoryGame(GameSettings):
         return listener_update(*label, points, weight, take(self.hedge_scales(), said.hedge), said.negated)
 
     @compiled
-    def newborn_labels(self, key: PRNGKeyArray) -> Float[Array, "agent label dimension+1"]:
-        """The labels that each agent would have if it were born now: a prototype, and then a bound."""
-        drawn = fast.uniform(key, self.agents, self.labels, self.dimensions + 1)
+    def newborn_labels(
+        self, key: PRNGKeyArray, agents: Int[Array, "agent"]
+    ) -> Float[Array, "agent label dimension+1"]:
+        """The labels that these agents would have if born now: a prototype, and then a bound."""
+        drawn = fast.uniform_rows(key, agents, self.labels, self.dimensions + 1)
         is_bound = (jnp.arange(self.dimensions + 1) == self.dimensions)[None, None]
         return jnp.where(is_bound, _LEAST_BOUND + (_GREATEST_BOUND - _LEAST_BOUND) * drawn, drawn)
 
@@ -150,10 +152,14 @@ class CategoryGame(GameSettings):
         """Each dialogue's point, and then its tie-breaker."""
         return fast.uniform(key, self.dimensions + 1, count)
 
-    def _renew(self, key: PRNGKeyArray, is_old: Array, population: Population) -> Population:
-        newborn = self.newborn_labels(draws.portable(key, _BIRTHS))
+    def _is_old(self, population: Population) -> Array:
+        return self.weights(population) >= OLDEST
+
+    def _reborn(self, key: PRNGKeyArray, population: Population, agents: Int[Array, "agent"]) -> Population:
+        """These agents start again. A number past the last agent's is ignored."""
+        newborn = self.newborn_labels(draws.portable(key, _BIRTHS), jnp.minimum(agents, self.agents - 1))
         return population._replace(
-            labels=jnp.where(is_old[:, None, None], newborn, population.labels),
-            first_weights=jnp.where(is_old, YOUNGEST, population.first_weights),
-            ages=jnp.where(is_old, 0, population.ages),
+            labels=population.labels.at[agents].set(newborn, mode="drop"),
+            first_weights=population.first_weights.at[agents].set(YOUNGEST, mode="drop"),
+            ages=population.ages.at[agents].set(0, mode="drop"),
         )

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
@@ -19,6 +20,8 @@ Records = Float[Array, "agent label dimension+1"]
 """Each label's prototype and then its bound, side by side, so that a step moves them as one."""
 
 _MOST_PACKED = 2**10
+_MOST_NEARLY_SORTED = 2**16
+_MOST_REBORN_TOGETHER = 256
 _CARRY_BITS = 24
 
 
@@ -26,13 +29,49 @@ def uniform(key: PRNGKeyArray, *shape: int) -> Array:
     return draws.uniform(key, math.prod(shape)).reshape(shape)
 
 
+def uniform_rows(key: PRNGKeyArray, rows: Int[Array, "row"], *shape: int) -> Array:
+    """Some rows of a larger draw."""
+    size = math.prod(shape)
+    places = (rows.astype(jnp.uint32)[:, None] * size + jnp.arange(size, dtype=jnp.uint32)[None]).ravel()
+    return computed_once(draws.uniform_at(key, computed_once(places))).reshape(len(rows), *shape)
+
+
 def random_order(key: PRNGKeyArray, count: int) -> Int[Array, "{count}"]:
+    """The order of some random numbers. Sorting one array is several times faster than sorting two."""
     bits = jax.random.bits(draws.substream(key), (count,), jnp.uint32)
-    if count > _MOST_PACKED:
-        return jnp.argsort(bits).astype(jnp.int32)
-    # Sorting one array is several times faster than sorting two, and 22 random bits suffice.
-    packed = bits * _MOST_PACKED | jnp.arange(count, dtype=jnp.uint32)
-    return (lax.sort(packed, is_stable=False) % _MOST_PACKED).astype(jnp.int32)
+    if count <= _MOST_PACKED:
+        # For so few agents, 22 random bits suffice, and the others hold the agent's number.
+        packed = bits * _MOST_PACKED | jnp.arange(count, dtype=jnp.uint32)
+        return (lax.sort(packed, is_stable=False) % _MOST_PACKED).astype(jnp.int32)
+    if count > _MOST_NEARLY_SORTED:
+        return _argsort(bits)
+    return lax.platform_dependent(computed_once(bits), cpu=_argsort_by_high_bits, default=_argsort)
+
+
+def _argsort(bits: Array) -> Array:
+    return jnp.argsort(bits).astype(jnp.int32)
+
+
+def _argsort_by_high_bits(bits: Array) -> Array:
+    """Sorts by as many bits as leave room for a place's number, and then mends the few near ties."""
+    low = np.uint32(2 ** (len(bits) - 1).bit_length() - 1)
+    order = lax.sort(bits & ~low | jnp.arange(len(bits), dtype=jnp.uint32), is_stable=False) & low
+
+    def swap_neighbours(rows: Array, parity: int) -> Array:
+        descends = (rows[0, :-1] > rows[0, 1:]) & (jnp.arange(len(bits) - 1) % 2 == parity)
+        rows = jnp.where(
+            jnp.pad(descends, (0, 1))[None],
+            jnp.roll(rows, -1, 1),
+            jnp.where(jnp.pad(descends, (1, 0))[None], jnp.roll(rows, 1, 1), rows),
+        )
+        return computed_once(rows)
+
+    rows = lax.while_loop(
+        lambda rows: (rows[0, :-1] > rows[0, 1:]).any(),
+        lambda rows: swap_neighbours(swap_neighbours(rows, 0), 1),
+        jnp.stack([take(bits, order), order]),
+    )
+    return rows[1].astype(jnp.int32)
 
 
 def labels_of(records: Records, agents: Int[Array, "dialogue"]) -> Label:
@@ -71,6 +110,26 @@ def add_to_tally(tally: Int[Array, "2 kind"], kinds: Int[Array, "dialogue"]) -> 
 def tallied(tally: Int[Array, "2 kind"]) -> Float[Array, "kind"]:
     high, low = tally.astype(jnp.float32)
     return high * 2**_CARRY_BITS + low
+
+
+def renew(
+    due: Callable[[T], Array],
+    reborn: Callable[[PRNGKeyArray, T, Array], T],
+    key: PRNGKeyArray,
+    state: T,
+    agents: int,
+) -> T:
+    """`reborn` of the agents who are due, with as little drawing as possible for those who are not."""
+    if agents > _MOST_REBORN_TOGETHER:
+        # Someone is due at many steps, but seldom more than a few.
+        is_due, most = due(state), 4 + agents // 1000
+        flags, few = lax.top_k(is_due.astype(jnp.float32), most)
+        state = reborn(key, state, jnp.where((flags > 0) & (is_due.sum() <= most), few, agents))
+
+    def all_due(key: PRNGKeyArray, is_due: Array, state: T) -> T:
+        return reborn(key, state, jnp.where(is_due, jnp.arange(agents), agents))
+
+    return if_any(due, all_due, key, state)
 
 
 def if_any(
