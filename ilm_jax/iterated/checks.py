@@ -4,7 +4,7 @@ Each check in `IN_ORDER` takes the model so far, and returns the settings that i
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -24,8 +24,11 @@ from ilm_jax.settings import impossible, one_of, real, whole
 Chain = Any
 """A `ChainSettings` that is only partly resolved, so that its fields may hold anything."""
 Settled = dict[str, object]
+Check = Callable[[Chain], Settled]
 
 MOST_EXAMPLES = 2**20
+MOST_AUTO_STEPS = 10_000
+WIDEST = 4096
 DEFAULT_SAMPLE = 1024
 _LARGEST_BASE = 256
 _STEEPEST_ZIPF = 100
@@ -34,27 +37,33 @@ _CODE_BITS, _OBVERTED_CODE_BITS = 32, 24
 _EXACT_BITS, _OBVERTED_EXACT_BITS, _OBVERTED_EXACT_BITS_BY_DEFAULT = 24, 20, 16
 
 
-def _spaces(chain: Chain) -> Settled:
+def _tasks(chain: Chain) -> Settled:
     if not chain.supervised:
         raise SettingError(
             f"{model_name(chain)} lists no task to learn: set supervised = (ilm.ENCODE,), say."
         )
-    given = chain.initial if isinstance(chain.initial, GivenLanguage) else None
+    return {}
+
+
+def _meanings(chain: Chain) -> Settled:
     values = whole("values", chain.values, 2, _LARGEST_BASE)
-    alphabet = whole("alphabet", _or(chain.alphabet, given.alphabet if given else values), 2, _LARGEST_BASE)
+    return {"n": _length(chain, "n", chain.n, 2 if values == 2 else 1, "values", values), "values": values}
+
+
+def _signals(chain: Chain) -> Settled:
+    given = chain.initial if isinstance(chain.initial, GivenLanguage) else None
+    alphabet = or_default(chain.alphabet, given.alphabet if given else chain.values)
+    alphabet = whole("alphabet", alphabet, 2, _LARGEST_BASE)
+    signal_n = or_default(chain.signal_n, given.signal_n if given else chain.n)
+    return {"signal_n": _length(chain, "signal_n", signal_n, 1, "alphabet", alphabet), "alphabet": alphabet}
+
+
+def _length(chain: Chain, name: str, value: object, shortest: int, base_name: str, base: int) -> int:
     bits = _OBVERTED_CODE_BITS if chain.obverts() else _CODE_BITS
-
-    def length(name: str, value: object, shortest: int, base_name: str, base: int) -> int:
-        why = f" for {model_name(chain)}" + f" at `{base_name}={base}`, so that codes fit {bits} bits" * (
-            base > 2
-        )
-        return whole(name, value, shortest, max(k for k in range(bits + 1) if base**k <= 2**bits), why)
-
-    n = length("n", chain.n, 2 if values == 2 else 1, "values", values)
-    signal_n = length(
-        "signal_n", _or(chain.signal_n, given.signal_n if given else n), 1, "alphabet", alphabet
+    why = f" for {model_name(chain)}" + f" at `{base_name}={base}`, so that codes fit {bits} bits" * (
+        base > 2
     )
-    return {"n": n, "signal_n": signal_n, "values": values, "alphabet": alphabet}
+    return whole(name, value, shortest, max(k for k in range(bits + 1) if base**k <= 2**bits), why)
 
 
 def _usage(chain: Chain) -> Settled:
@@ -89,33 +98,41 @@ def _lessons(chain: Chain) -> Settled:
     slope, intercept = chain.bottleneck_line
     meanings = chain.meaning_space.size
     fitted = int(np.clip(round(slope * math.log2(meanings) + intercept), 1, meanings))
-    return {
-        "bottleneck": _examples("bottleneck", _or(chain.bottleneck, fitted), chain),
-        "epochs": whole("epochs", chain.epochs, 1, 100_000),
-    }
+    return {"bottleneck": _examples("bottleneck", or_default(chain.bottleneck, fitted), chain)}
+
+
+def _epochs(chain: Chain) -> Settled:
+    return {"epochs": whole("epochs", chain.epochs, 1, 100_000)}
+
+
+def _layers(chain: Chain) -> Settled:
+    activation = _named("activation", chain.activation, ACTIVATIONS)
+    return {"depth": whole("depth", chain.depth, 1, 16), "activation": activation}
 
 
 def _architecture(chain: Chain) -> Settled:
-    given = {name for name in ("encoder", "decoder") if getattr(chain, name) is not None}
-    for name in given:
-        if not isinstance(getattr(chain, name), nn.Module):
-            raise impossible(name, getattr(chain, name), "an instance of a flax.linen module")
-    trained = chain.trained_networks()
+    given, trained = own_modules(chain, "encoder", "decoder"), chain.trained_networks()
     if given and not given & trained:
         raise SettingError(
             f"{model_name(chain)} has no {min(given)} to replace: it has {', '.join(sorted(trained))}."
         )
-    activation = _named("activation", chain.activation, ACTIVATIONS)
-    depth = whole("depth", chain.depth, 1, 16)
     if not trained <= given:
-        hidden = whole("hidden", _or(chain.hidden, chain.meaning_space.width), 1, 4096)
-        return {"hidden": hidden, "depth": depth, "activation": activation}
+        return {"hidden": whole("hidden", or_default(chain.hidden, chain.meaning_space.width), 1, WIDEST)}
     for name, default in {"hidden": None, "depth": 1, "activation": "sigmoid"}.items():
-        if {"hidden": chain.hidden, "depth": depth, "activation": activation}[name] != default:
+        if getattr(chain, name) != default:
             raise SettingError(
                 f"`{name}` would do nothing, since every network is a module of yours: drop it."
             )
-    return {"activation": activation}
+    return {}
+
+
+def own_modules(chain: Chain, *settings: str) -> set[str]:
+    """Those of these settings that hold a user's module."""
+    given = {name for name in settings if getattr(chain, name) is not None}
+    for name in given:
+        if not isinstance(getattr(chain, name), nn.Module):
+            raise impossible(name, getattr(chain, name), "an instance of a flax.linen module")
+    return given
 
 
 def _objective(chain: Chain) -> Settled:
@@ -135,7 +152,7 @@ def _objective(chain: Chain) -> Settled:
     if schedule is None:
         # The paper's rates suit plain SGD. An optimiser that normalises its steps would diverge at them.
         default = _ADAPTIVE_RATE if optimizer in OPTIMIZERS[1:] else chain.default_learning_rate
-        rate = real("learning_rate", _or(rate, default), 0)
+        rate = real("learning_rate", or_default(rate, default), 0)
     elif rate is not None or chain.rate_decay is not None or not callable(schedule):
         raise SettingError("A schedule sets the rate at every step: give it alone, as `learning_rate`.")
     decay = None if chain.rate_decay is None else real("rate_decay", chain.rate_decay, 0, 1)
@@ -198,7 +215,7 @@ def _origin(chain: Chain) -> Settled:
             "`initial=contact` gives each fact a word, and each value a symbol: "
             "make `signal_n` at least `n`, and `alphabet` at least `values`."
         )
-    return {"mix": real("mix", _or(chain.mix, 0.5), 0, 1)}
+    return {"mix": real("mix", or_default(chain.mix, 0.5), 0, 1)}
 
 
 def _community(chain: Chain) -> Settled:
@@ -210,10 +227,10 @@ def _community(chain: Chain) -> Settled:
         one_of("contacts", contacts, CONTACTS) if isinstance(contacts, str) else _matrix(contacts, agents)
     )
     if contacts == "communities":
-        cross_talk = real("cross_talk", _or(cross_talk, 0.1), 0, 1)
+        cross_talk = real("cross_talk", or_default(cross_talk, 0.1), 0, 1)
     elif cross_talk is not None:
         raise SettingError("`cross_talk` applies only to `contacts=communities`.")
-    communities = _or(chain.communities, 2 if contacts == "communities" else 1)
+    communities = or_default(chain.communities, 2 if contacts == "communities" else 1)
     communities = whole("communities", communities, 1, agents, ", or raise `agents`")
     return {"agents": agents, "contacts": contacts, "communities": communities, "cross_talk": cross_talk}
 
@@ -233,7 +250,21 @@ def _matrix(contacts: object, agents: int) -> tuple[tuple[float, ...], ...]:
     return tuple(map(tuple, matrix.tolist()))
 
 
-IN_ORDER = (_spaces, _usage, _lessons, _architecture, _objective, _measures, _origin, _community)
+IN_ORDER: dict[str, Check] = {
+    "tasks": _tasks,
+    "meanings": _meanings,
+    "signals": _signals,
+    "usage": _usage,
+    "lessons": _lessons,
+    "epochs": _epochs,
+    "layers": _layers,
+    "architecture": _architecture,
+    "objective": _objective,
+    "measures": _measures,
+    "origin": _origin,
+    "community": _community,
+}
+"""By name, so that another kind of chain can replace some."""
 
 
 def check_autoencoder_words(chain: Chain) -> None:
@@ -246,7 +277,7 @@ def autoencoder_sizes(chain: Chain) -> Settled:
     if size is not None and chain.auto_ratio is not None:
         raise SettingError("`auto_size` and `auto_ratio` both set the size of A: give only one.")
     if size is None:
-        size = real("auto_ratio", _or(chain.auto_ratio, 3), 0, above=True) * chain.bottleneck
+        size = real("auto_ratio", or_default(chain.auto_ratio, 3), 0, above=True) * chain.bottleneck
         if not isinstance(size, jax.core.Tracer):
             size = max(1, round(min(size, _most_examples(chain))))
     if isinstance(size, str) and size != "same":
@@ -257,7 +288,7 @@ def autoencoder_sizes(chain: Chain) -> Settled:
     return {
         "auto_size": size if isinstance(size, str) else _examples("auto_size", size, chain),
         "auto_ratio": None,
-        "auto_steps": whole("auto_steps", chain.auto_steps, 0, 10_000),
+        "auto_steps": whole("auto_steps", chain.auto_steps, 0, MOST_AUTO_STEPS),
     }
 
 
@@ -284,5 +315,5 @@ def _named(setting: str, value: object, choices: Mapping[str, object]) -> object
     return next((name for name, function in choices.items() if function is value), value)
 
 
-def _or(value: object, default: object) -> Any:
+def or_default(value: object, default: object) -> Any:
     return default if value is None else value

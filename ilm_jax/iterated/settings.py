@@ -35,6 +35,7 @@ class ChainSettings(Model):
     """The slope and intercept of the paper's best bottleneck against n."""
     default_learning_rate: ClassVar[float] = 5.0
     shuffles_each_epoch: ClassVar[bool] = True
+    checks_in_order: ClassVar[dict[str, checks.Check]] = checks.IN_ORDER
 
     n: int = setting(8, "Facts in a meaning.", static=True)
     bottleneck: int = setting(None, "Pairs that a tutor teaches. Default: the paper's fitted line for n.")
@@ -178,7 +179,7 @@ class ChainSettings(Model):
 
     def resolve(self) -> Self:
         model = super().resolve()
-        for check in checks.IN_ORDER:
+        for check in self.checks_in_order.values():
             model = model.replace(**check(model))
         return model
 
