@@ -106,14 +106,13 @@ class Training:
                 pupil = self.learn(task, pupil, taught(number, iteration), rate)
             if not learner.unsupervised:
                 return pupil
-            observed = self.observe(epoch, iteration)
 
-            def autoencode(step: Array, pupil: Pupil) -> Pupil:
+            def autoencode(example: Pairs, pupil: Pupil) -> Pupil:
                 for task in learner.unsupervised:
-                    pupil = self.learn(task, pupil, observed(step), rate)
+                    pupil = self.learn(task, pupil, example, rate)
                 return pupil
 
-            return self.repeat(sizes.auto_steps, autoencode, pupil)
+            return self.for_each(self.observe(epoch, iteration), sizes.auto_steps, autoencode, pupil)
 
         return self.repeat(sizes.bottleneck, run_iteration, pupil)
 
@@ -171,6 +170,16 @@ class Training:
 
     def repeat(self, count: Array, body: Callable[[Array, Pupil], Pupil], pupil: Pupil) -> Pupil:
         return lax.fori_loop(jnp.int32(0), count, body, pupil)
+
+    def for_each(
+        self,
+        examples: Callable[[Array], Pairs],
+        count: Array,
+        body: Callable[[Pairs, Pupil], Pupil],
+        pupil: Pupil,
+    ) -> Pupil:
+        """The autoencoder's steps, which end an iteration."""
+        return self.repeat(count, lambda step, pupil: body(examples(step), pupil), pupil)
 
     def shuffle(self, epoch: Array) -> Callable[[int, Array], Pairs]:
         """An epoch's order, as a function from a supervised task's number and an iteration to a pair."""

@@ -18,6 +18,7 @@ Agent = dict[str, Weights]
 """The weights of an agent's networks, by name: its "encoder", its "decoder", or both."""
 Activation = Callable[[Array], Array]
 
+FLOAT32 = "F32_F32_F32"
 ACTIVATIONS: dict[str, Activation] = {
     "sigmoid": jax.nn.sigmoid,
     "tanh": jnp.tanh,
@@ -68,5 +69,10 @@ class Network:
 @contextlib.contextmanager
 def module_context() -> Iterator[None]:
     """Full float32 products, which a GPU does not give by default, and NumPy's usual broadcasting."""
-    with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
+    # Where a caller has asked for float32 by its other name, it has its reason.
+    asked = jax.config.values["jax_default_matmul_precision"]
+    with (
+        jax.default_matmul_precision(asked if asked == FLOAT32 else "highest"),
+        jax.numpy_rank_promotion("allow"),
+    ):
         yield

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax
 
-from ilm_jax.iterated.fast.recognise import as_stack
+from ilm_jax.iterated.fast.recognise import MOST_NARROW_WEIGHTS, as_stack
 from ilm_jax.iterated.learning import Learner
 from ilm_jax.iterated.lessons import Sizes
 
@@ -47,8 +47,8 @@ def lay_out(
     shapes = [jax.eval_shape(network.naive_weights, jax.random.key(0)) for network in networks]
     counts = [math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes)]
     stacks = list(map(as_stack, networks))
-    is_wide = all(stacks) and any(stack.is_wide for stack in stacks if stack)
     largest = max(counts, default=0)
+    is_wide = largest > MOST_NARROW_WEIGHTS
     lanes = 1 if is_wide else 64 if largest <= 600 else 32 if largest <= 2000 else FEWEST_LANES
     return Layout(
         capacity,

@@ -10,12 +10,12 @@ from jaxtyping import Array, Float
 
 from ilm_jax.compiler import COMPILES_LOOPS_WHOLE
 from ilm_jax.folds import divide
-from ilm_jax.iterated.fast import batches, whole_loops
+from ilm_jax.iterated.fast import batches, whole_loops, wide
 from ilm_jax.iterated.fast.fixed_loops import FixedLanes, FixedLoops
 from ilm_jax.iterated.fast.layout import FEWEST_LANES, Layout
 from ilm_jax.iterated.learning import Learner, Training
 from ilm_jax.iterated.lessons import Syllabus
-from ilm_jax.iterated.networks import ACTIVATIONS, MLP, Agent
+from ilm_jax.iterated.networks import ACTIVATIONS, FLOAT32, MLP, Agent
 from ilm_jax.model import Target
 
 
@@ -33,11 +33,16 @@ def train(
 def _trainer(learner: Learner, agent: Agent, syllabus: Syllabus, hardware: Target) -> Callable[..., Any]:
     layout = cast(Layout, hardware.padding)
     if layout.is_wide or _reads_traced_settings(learner, agent, syllabus):
+        if not hardware.on_cpu:
+            return lambda agent, syllabus: FixedLoops(learner, syllabus).run(agent)
+        training = wide.WideTraining if layout.is_wide and wide.can_train(learner) else Training
 
         def alone(agent: Agent, syllabus: Syllabus) -> tuple[Agent, Array]:
-            return (Training if hardware.on_cpu else FixedLoops)(learner, syllabus).run(agent)
+            # At the "highest" precision, jax 0.12 multiplies a matrix and a vector 50 times more slowly.
+            with jax.default_matmul_precision(FLOAT32):
+                return training(learner, syllabus).run(agent)
 
-        return _one_at_a_time(alone) if hardware.on_cpu else alone
+        return _one_at_a_time(alone)
     trainer: batches.BatchTrainer = functools.partial(batches.train_together, training=FixedLanes)
     if hardware.kernel == "pallas":
         from ilm_jax.iterated.fast.kernel import train_fused
