@@ -10,6 +10,9 @@ __version__ = "0.2.0"
 
 _EXPORTS = {
     "iterated.models": ["Obverter", "OneWay", "SemiSupervised"],
+    "images.model": ["ImageModel"],
+    "images.data": ["Images"],
+    "images.files": ["read_images"],
     "iterated.chain": ["Chain"],
     "iterated.transmission": ["ChainState"],
     "iterated.learning": ["DECODE", "DESCRIBE", "ENCODE", "OVERHEAR", "Task"],

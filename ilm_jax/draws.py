@@ -77,14 +77,14 @@ def uniform_at(key: PRNGKeyArray, places: Integer[Array, "*shape"]) -> Float[Arr
 
 
 def distinct(
-    key: PRNGKeyArray, size: int, count: Integer[ArrayLike, ""], capacity: int
+    key: PRNGKeyArray, size: int | Integer[Array, ""], count: Integer[ArrayLike, ""], capacity: int
 ) -> UInt32[Array, "{capacity}"]:
     """A uniform subset of the numbers below `size`, in the first `count` places.
 
     This is Floyd's algorithm, whose cost does not depend on `size`. Place i draws a number up to
     `first + i`, and takes `first + i` itself if the draw is already in the set.
     """
-    largest = np.uint32(size - 1)
+    largest = np.uint32(size - 1) if isinstance(size, int) else (size - 1).astype(jnp.uint32)
     place = jnp.arange(capacity, dtype=jnp.uint32)
     first = largest - jnp.asarray(count).astype(jnp.uint32) + 1
     top = jnp.minimum(first + place, largest)

@@ -39,6 +39,8 @@ def command(line):
         ("run --auto_size=9 --auto_ratio=2", "only one"),
         ("run --auto_size=lots", "or same"),
         ("run --autoencoder=inside", "meaning, signal, both, none"),
+        ("run --model=image --autoencoder=both", "--model=semi_supervised"),
+        ("run --dimming=0.1", "--model=image"),
         ("run --n=33", "--n=33 .* to 32"),
         ("run --model=obverter --n=25", "--n=25 .* to 24"),
         ("run --n=26 --measure_sample=0", "use --measure_sample=1024"),

@@ -21,7 +21,7 @@ from ilm_jax.results.selection import goal_of, scan_axes, some_points, stops_ear
 from ilm_jax.settings import impossible, one_of
 from ilm_jax.store.folder import FIGURE_FORMATS, FIGURE_MARK
 
-KINDS = ("auto", "time", "loss", "language", "history", "cube")
+KINDS = ("auto", "time", "loss", "language", "history", "images", "cube")
 _MOST_ROWS = 8
 
 
@@ -31,8 +31,8 @@ def plot(result: xr.Dataset, kind: str = "auto", measures: Sequence[str] | None 
     Args:
         kind: "auto" suits the scan's shape: replicates against time, ribbons for one axis, and heat
             maps for two. "time" is always against time. "loss" is each network's loss by epoch.
-            "language" is the first replicate's fact-by-word map, "history" that language forming, and
-            "cube" a game's prototypes.
+            "language" is the first replicate's fact-by-word map, "history" that language forming,
+            "images" what its last agent says and draws, and "cube" a game's prototypes.
         measures: The variables to draw, if not the main ones.
     """
     one_of("kind", kind, KINDS)

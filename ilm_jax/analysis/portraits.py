@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ilm_jax.analysis import panels
 from ilm_jax.analysis.history import draw_fact_word_map, map_title, plot_history
+from ilm_jax.analysis.images import plot_images
 from ilm_jax.category.game import Population
 from ilm_jax.errors import SettingError
 from ilm_jax.languages.table import as_language
@@ -88,5 +89,6 @@ KINDS: dict[str, Callable[[xr.Dataset], Figure]] = {
     "loss": _plot_loss,
     "language": lambda result: plot_languages({_when(result): language_at(result)}),
     "history": plot_history,
+    "images": plot_images,
     "cube": lambda result: plot_populations(dict(zip(("before", "after"), populations(result), strict=True))),
 }

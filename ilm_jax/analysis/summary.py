@@ -8,11 +8,13 @@ from ilm_jax.results.selection import goal_of, scan_axes, some_points, stops_ear
 _MOST_ROWS = 16
 _HEADLINES = (
     *("expressivity", "round_trip", "compositionality", "stability", "weighted_stability"),
+    "segment_compositionality",
     *("similarity_a", "similarity_b", "agreement_within", "agreement_between", "apd", "alo"),
 )
 _CHAIN_DETAILS = (
     *("raw_expressivity", "raw_compositionality", "raw_stability", "intelligibility", "distinct_languages"),
     *("simple_compositionality", "positional_disentanglement", "topographic_similarity"),
+    "raw_segment_compositionality",
 )
 """What a chain records, but shows only when asked."""
 

@@ -17,5 +17,5 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def execute(values: flags.FlagValues, arguments: list[str]) -> None:
     scanning.run_scan(
-        values, arguments, CategoryGame, scanning.read_settings(values, CategoryGame, parse_setting)
+        values, arguments, CategoryGame, scanning.read_settings(values, parse_setting, CategoryGame)
     )

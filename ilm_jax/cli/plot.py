@@ -18,7 +18,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "format", "png", "The format of that default file: png, pdf, svg, or gif for a history.", values
     )
-    flags.DEFINE_string("kind", "auto", "auto, time, loss, language, history or cube.", values)
+    flags.DEFINE_string("kind", "auto", "auto, time, loss, language, history, images or cube.", values)
     flags.DEFINE_list("measures", None, "The variables to draw. Default: the main ones.", values)
     flags.DEFINE_multi_string("at", None, "Draw part of the scan, as in --at=bottleneck=50.", values)
     flags.DEFINE_bool("unfinished", False, "Draw an extension under way, not the finished run.", values)

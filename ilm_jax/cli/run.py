@@ -12,7 +12,11 @@ from absl import flags
 from ilm_jax.cli import scanning
 from ilm_jax.cli.values import parse_setting
 from ilm_jax.errors import SettingError
-from ilm_jax.iterated.models import MODELS, SemiSupervised
+from ilm_jax.images.files import read_images
+from ilm_jax.images.model import ImageModel
+from ilm_jax.iterated import models
+from ilm_jax.iterated.chain import Chain
+from ilm_jax.iterated.models import SemiSupervised
 from ilm_jax.iterated.origins import ORIGINS
 from ilm_jax.languages.files import read_language
 from ilm_jax.languages.frequency_files import read_frequencies
@@ -20,12 +24,13 @@ from ilm_jax.languages.table import Language
 from ilm_jax.settings import impossible, one_of, setting_fields
 
 OPERANDS = ()
+MODELS = {**models.MODELS, ImageModel.name: ImageModel}
+_WITH_EVERY_SETTING = (SemiSupervised, ImageModel)
 
 
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("model", SemiSupervised.name, f"One of {', '.join(MODELS)}.", values)
-    # The semi-supervised model has every setting that the others have.
-    scanning.define_flags(values, SemiSupervised)
+    scanning.define_flags(values, *_WITH_EVERY_SETTING)
     flags.DEFINE_string("meaning", None, "The meanings' columns, if --initial is a table of words.", values)
     flags.DEFINE_string("signal", None, "That table's column of words, or its columns of symbols.", values)
     flags.DEFINE_bool("stop_at_xcs", False, "Stop each lineage at its first XCS generation.", values)
@@ -40,13 +45,8 @@ def execute(values: flags.FlagValues, arguments: list[str]) -> None:
         one_of("model", name, MODELS)
         for name in (chosen if isinstance(chosen, list) and chosen else [chosen])
     ]
-    kind = max((MODELS[name] for name in names), key=lambda kind: len(setting_fields(kind)))
-    settings = scanning.read_settings(values, SemiSupervised, functools.partial(_parse, values))
-    for name in settings.keys() - setting_fields(kind).keys():
-        raise SettingError(
-            f"`{name}` sets the autoencoder, which {kind.name} does not have: drop it, "
-            "or use `model=semi_supervised`."
-        )
+    settings = scanning.read_settings(values, functools.partial(_parse, values), *_WITH_EVERY_SETTING)
+    kind = _base_model(names, settings)
     origins = settings.get("initial")
     languages = [
         origin
@@ -63,10 +63,28 @@ def execute(values: flags.FlagValues, arguments: list[str]) -> None:
     )
 
 
+def _base_model(names: list[str], settings: dict[str, Any]) -> type[Chain]:
+    """One of the chosen models that has all the settings which are not scanned. The others copy its."""
+    for name in settings:
+        if not any(name in setting_fields(MODELS[model]) for model in names):
+            owners = " or ".join(
+                f"`model={model}`" for model in MODELS if name in setting_fields(MODELS[model])
+            )
+            raise SettingError(
+                f"`{name}` is not a setting of {' or '.join(names)}: drop it, or use {owners}."
+            )
+    fixed = {name for name, value in settings.items() if not isinstance(value, list)}
+    suitable = [MODELS[name] for name in names if fixed <= setting_fields(MODELS[name]).keys()]
+    if not suitable:
+        raise SettingError(f"None of {', '.join(names)} has all of these settings: run the models apart.")
+    return max(suitable, key=lambda kind: len(setting_fields(kind)))
+
+
 def _parse(values: flags.FlagValues, name: str, text: str) -> Any:
     readers: dict[str, Callable[[str], Any]] = {
         "initial": functools.partial(_origin, values),
         "frequencies": read_frequencies,
+        "images": read_images,
     }
     if name not in readers:
         return parse_setting(name, text)

@@ -22,14 +22,19 @@ from ilm_jax.store.folder import Folder
 _HOST_FLAGS = ("coordinator_address", "process_count", "process_id")
 
 
-def define_flags(values: flags.FlagValues, kind: type[Model]) -> None:
-    for name, field in _flag_fields(kind).items():
+def define_flags(values: flags.FlagValues, kind: type[Model], *others: type[Model]) -> None:
+    """The help for a flag says how the other models differ from the first."""
+    usual = _flag_fields(kind)
+    for name, field in _flag_fields(kind, *others).items():
         if isinstance(field.default, bool):
             flags.DEFINE_bool(name, field.default, field.metadata["help"], values)
-        else:
-            flags.DEFINE_string(
-                name, None if field.default is None else str(field.default), field.metadata["help"], values
-            )
+            continue
+        parts = [field.metadata["help"]] * (name in usual)
+        parts += [f"Default: {field.default}."] * (field.default is not None)
+        for other in others:
+            if (own := _flag_fields(other).get(name)) and own is not usual.get(name):
+                parts.append(f"For {other.name}: {own.metadata['help']}")
+        flags.DEFINE_string(name, None, " ".join(parts), values)
 
     def integer(name: str, default: int | None, help: str) -> None:
         flags.DEFINE_integer(name, default, help, flag_values=values)
@@ -55,10 +60,10 @@ def define_flags(values: flags.FlagValues, kind: type[Model]) -> None:
 
 
 def read_settings(
-    values: flags.FlagValues, kind: type[Model], parse: Callable[[str, str], Any]
+    values: flags.FlagValues, parse: Callable[[str, str], Any], *kinds: type[Model]
 ) -> dict[str, Any]:
     """The model settings that the user gave. A list is an axis of the scan."""
-    given = [values[name] for name in _flag_fields(kind) if values[name].present]
+    given = [values[name] for name in _flag_fields(*kinds) if values[name].present]
     return {flag.name: flag.value if flag.boolean else parse(flag.name, str(flag.value)) for flag in given}
 
 
@@ -101,8 +106,12 @@ def _in_flagfile_order(axes: list[str], values: flags.FlagValues, arguments: lis
     return sorted(axes, key=lambda name: listed.index(name) if name in listed else len(listed))
 
 
-def _flag_fields(kind: type[Model]) -> dict[str, Any]:
-    return {name: field for name, field in setting_fields(kind).items() if field.metadata["help"]}
+def _flag_fields(*kinds: type[Model]) -> dict[str, Any]:
+    """A setting that several models have is the first one's."""
+    fields: dict[str, Any] = {}
+    for kind in kinds:
+        fields |= {name: field for name, field in setting_fields(kind).items() if name not in fields}
+    return {name: field for name, field in fields.items() if field.metadata["help"]}
 
 
 def _default_folder(

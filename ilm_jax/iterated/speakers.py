@@ -5,11 +5,13 @@ the results keep their way of speaking as a program, exported by `jax.export`.
 """
 
 import base64
+import functools
 import json
 import zlib
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,12 +22,12 @@ from ilm_jax.errors import SettingError
 from ilm_jax.iterated.fast.tables import every_code
 from ilm_jax.iterated.networks import Agent
 from ilm_jax.iterated.transmission import Transmission
-from ilm_jax.model import compiled, prepared, with_target
+from ilm_jax.model import compiled, prepared, structure_of, with_target
 from ilm_jax.overrides import overridden
 
 EXPORTED = "speaker"
 _BLOCK = 1024
-_SPEECH = {"speak", "understand", "networks", "mlp", "meaning_space", "signal_space"}
+_SPEECH = {"speak", "understand", "draw", "networks", "mlp", "meaning_space", "signal_space"}
 
 
 class Speaker(NamedTuple):
@@ -35,15 +37,20 @@ class Speaker(NamedTuple):
     signal_n: int
     values: int
     alphabet: int
+    meanings: int
+    """How many there are. A data set may lack some combinations of facts."""
     speak: Callable[[Agent, np.ndarray | None], np.ndarray]
     """(agent, some meanings or None for all) -> signals."""
     understand: Callable[[Agent, np.ndarray], np.ndarray] | None
+    draw: Callable[[Agent, np.ndarray], np.ndarray] | None = None
+    """(agent, signals) -> a row of outputs for each, if the model has more to show than its decision."""
 
 
 def speaker_of(chain: Transmission) -> Speaker:
     chain = prepared(chain)
     return Speaker(
         *_sizes(chain),
+        chain.meaning_space.size,
         lambda agent, meanings: np.asarray(_speak(chain, agent, meanings)),
         (lambda agent, signals: np.asarray(chain.understand(agent, jnp.asarray(signals))))
         if chain.can_understand()
@@ -51,15 +58,16 @@ def speaker_of(chain: Transmission) -> Speaker:
     )
 
 
-def attachments(chain: Transmission) -> dict[str, str]:
+def attachments(chain: Transmission, draw: Callable[..., Array] | None = None) -> dict[str, str]:
     """The exported program, for a chain that its settings alone could not rebuild."""
-    has_own_networks = chain.encoder or chain.decoder or not isinstance(chain.activation, str)
+    has_modules = any(isinstance(value, nn.Module) for value in structure_of(chain).values)
+    has_own_networks = has_modules or not isinstance(chain.activation, str)
     if not (has_own_networks or overridden(type(chain)) & _SPEECH):
         return {}
     chain = with_target(chain, platform="cpu", kernel="xla")
     agent = jax.eval_shape(lambda: chain.naive_agent(jax.random.key(0)))
     settings, structure = jax.tree.flatten_with_path(chain)
-    functions: dict[str, Callable[..., Array]] = {"speak": _speak}
+    functions: dict[str, Callable[..., Array]] = {"speak": _speak} | ({"draw": draw} if draw else {})
     if chain.can_understand():
         functions["understand"] = lambda chain, agent, signals: chain.understand(agent, signals)
 
@@ -73,13 +81,15 @@ def attachments(chain: Transmission) -> dict[str, str]:
 
     names = [jax.tree_util.keystr(path, simple=True) for path, _ in settings]
     programs = {name: export(function) for name, function in functions.items()}
-    return {EXPORTED: json.dumps({"sizes": _sizes(chain), "settings": names, **programs})}
+    sizes = {"sizes": _sizes(chain), "meanings": chain.meaning_space.size}
+    return {EXPORTED: json.dumps({**sizes, "settings": names, **programs})}
 
 
 def exported_speaker(text: str, settings: Mapping[str, object]) -> Speaker:
     """The speaker that `attachments` stored, at a point with these settings."""
     stored = json.loads(text)
     n, signal_n, values, alphabet = stored["sizes"]
+    count = stored.get("meanings", values**n)
 
     def run(name: str, agent: Agent, codes: np.ndarray) -> np.ndarray:
         try:
@@ -98,7 +108,9 @@ def exported_speaker(text: str, settings: Mapping[str, object]) -> Speaker:
                 call = compiler.jit(
                     lambda *given: jax.lax.map(lambda some: program.call(*given[:2], some), given[2])
                 )
-                return np.asarray(call(numbers, jax.device_get(dict(agent)), blocks)).ravel()[: len(codes)]
+                return np.concatenate(jax.device_get(call(numbers, jax.device_get(dict(agent)), blocks)))[
+                    : len(codes)
+                ]
         except (KeyError, ValueError, NotImplementedError, jax.errors.JaxRuntimeError) as error:
             raise SettingError(
                 f"The networks stored with these results cannot be run here ({str(error).splitlines()[0]}): "
@@ -106,12 +118,12 @@ def exported_speaker(text: str, settings: Mapping[str, object]) -> Speaker:
             ) from None
 
     def speak(agent: Agent, meanings: np.ndarray | None) -> np.ndarray:
-        return run("speak", agent, np.arange(values**n, dtype=np.uint32) if meanings is None else meanings)
+        return run("speak", agent, np.arange(count, dtype=np.uint32) if meanings is None else meanings)
 
-    understand = (
-        (lambda agent, signals: run("understand", agent, signals)) if "understand" in stored else None
+    understand, draw = (
+        functools.partial(run, name) if name in stored else None for name in ("understand", "draw")
     )
-    return Speaker(n, signal_n, values, alphabet, speak, understand)
+    return Speaker(n, signal_n, values, alphabet, count, speak, understand, draw)
 
 
 @compiled

@@ -180,7 +180,9 @@ class Transmission(ChainSettings):
 
         return map_rows(understand, agents, signals)
 
-    def _first_signals(self, state: ChainState, meanings: Array) -> Array:
+    def _first_signals(self, state: ChainState, codes: Array) -> Array:
+        # Only a random language tells the examples of one meaning apart.
+        meanings = codes if self.initial == "random" else self.meaning_of(codes)
         if isinstance(self.initial, origins.GivenLanguage):
             return jnp.asarray(self.initial.signals)[meanings]
         assert state.contact is not None

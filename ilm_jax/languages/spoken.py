@@ -38,7 +38,8 @@ def language_of(agent: Agent, model: Transmission | None = None) -> Language:
     An agent from `last_agent` knows its model. Bare weights need `model`, unless it is the paper's.
     """
     speaker = speaker_for(agent, model)
-    meanings, signals = speaker.values**speaker.n, speaker.alphabet**speaker.signal_n
+    meanings, signals = speaker.meanings, speaker.alphabet**speaker.signal_n
+    require_every_meaning(meanings, speaker.n, speaker.values)
     if meanings > MOST_MEANINGS or (set(agent) == {"decoder"} and meanings * signals > _MOST_OBVERTED_PAIRS):
         raise SettingError(
             f"A language of {meanings:,} meanings is too large to tabulate: use encode() on some of them."
@@ -47,10 +48,18 @@ def language_of(agent: Agent, model: Transmission | None = None) -> Language:
     return Language(table, speaker.signal_n, values=speaker.values, alphabet=speaker.alphabet)
 
 
+def require_every_meaning(meanings: int, n: int, values: int) -> None:
+    if meanings < values**n:
+        raise LanguageError(
+            f"A whole language has a signal for all {values}^{n} combinations of facts, and these data have "
+            f"only {meanings:,}: use encode(last_agent(result), meanings), or `kind=images` to draw it."
+        )
+
+
 def encode(agent: Agent, meanings: ArrayLike, model: Transmission | None = None) -> np.ndarray:
     """An agent's signals for some meanings, all as integer codes."""
     speaker, codes = speaker_for(agent, model), np.asarray(meanings)
-    count = speaker.values**speaker.n
+    count = speaker.meanings
     if codes.dtype.kind not in "iu" or not codes.size or codes.min() < 0 or int(codes.max()) >= count:
         raise LanguageError(f"Meanings must be whole numbers from 0 to {count - 1}.")
     return speaker.speak(dict(agent), codes.ravel().astype(np.uint32)).reshape(codes.shape)
@@ -60,7 +69,7 @@ def understood(language: Language, agent: Agent, model: Transmission | None = No
     """The meaning that an agent takes from each of a language's signals."""
     speaker = speaker_for(agent, model)
     sizes = (language.n, language.signal_n, language.values, language.alphabet)
-    if speaker.understand is None or speaker[:4] != sizes:
+    if speaker.understand is None or speaker[:5] != (*sizes, len(language.signals)):
         raise LanguageError("The listener needs a decoder for this language's meanings and signals.")
     return speaker.understand(dict(agent), language.signals)
 

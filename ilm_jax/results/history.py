@@ -8,11 +8,14 @@ import xarray as xr
 
 from ilm_jax import compiler
 from ilm_jax.errors import SettingError
+from ilm_jax.images.space import Pictures
 from ilm_jax.iterated import measures
 from ilm_jax.iterated.fast.counting import count_pairs
 from ilm_jax.iterated.fast.tables import every_code
-from ilm_jax.iterated.spaces import Symbols, strings
+from ilm_jax.iterated.spaces import Space, Symbols, strings
+from ilm_jax.languages.spoken import require_every_meaning
 from ilm_jax.languages.table import Language
+from ilm_jax.results.images import kept_images
 from ilm_jax.results.lineages import last_language, settings_of
 from ilm_jax.results.selection import one_lineage, scan_axes, some_points
 from ilm_jax.settings import whole
@@ -51,6 +54,7 @@ def kept_languages(lineage: xr.Dataset, agent: int = 0) -> dict[int, Language]:
     """One lineage's languages, by generation."""
     _require_history(lineage)
     settings, (meanings, signals) = settings_of(lineage), _spaces(lineage)
+    require_every_meaning(meanings.size, meanings.length, meanings.base)
     agent = whole("agent", agent, 0, int(settings["agents"]) - 1)
     tables = lineage["language"].isel(agent=agent, meaning=slice(meanings.size))
     tables = tables if "generation" in tables.dims else tables.expand_dims("generation")
@@ -95,7 +99,7 @@ def _settling(point: xr.Dataset) -> xr.Dataset:
     return xr.Dataset({"word": word, "generation": since.where(word.notnull()).transpose(*word.dims)})
 
 
-def _saying_words(tables: jax.Array, meanings: Symbols, signals: Symbols) -> jax.Array:
+def _saying_words(tables: jax.Array, meanings: Space, signals: Symbols) -> jax.Array:
     """[table, fact]: the word that says the fact, or -1."""
 
     def of_one(table: jax.Array) -> jax.Array:
@@ -109,10 +113,11 @@ def _saying_words(tables: jax.Array, meanings: Symbols, signals: Symbols) -> jax
 _words_that_say = compiler.jit(_saying_words, ("meanings", "signals"))
 
 
-def _spaces(point: xr.Dataset) -> tuple[Symbols, Symbols]:
+def _spaces(point: xr.Dataset) -> tuple[Space, Symbols]:
     settings = settings_of(point)
     n, signal_n, values, alphabet = (int(settings[name]) for name in ("n", "signal_n", "values", "alphabet"))
-    return strings(n, values), strings(signal_n, alphabet)
+    images = kept_images(point)
+    return Pictures(images) if images else strings(n, values), strings(signal_n, alphabet)
 
 
 def _require_history(point: xr.Dataset) -> None:

@@ -12,6 +12,7 @@ from ilm_jax.iterated.speakers import EXPORTED, Speaker, exported_speaker, speak
 from ilm_jax.keys import streams
 from ilm_jax.languages.spoken import StoredAgent, language_of, library_model
 from ilm_jax.languages.table import Language
+from ilm_jax.results.images import image_speaker, kept_images
 from ilm_jax.results.selection import attachment, last_state, one_lineage, setting_of
 from ilm_jax.settings import whole
 
@@ -82,6 +83,8 @@ def _speaker(lineage: xr.Dataset, weights: Agent) -> Speaker:
     settings = settings_of(lineage)
     if exported := attachment(lineage, EXPORTED):
         return exported_speaker(exported, settings)
+    if images := kept_images(lineage):
+        return image_speaker(images, settings)
     return speaker_of(
         library_model(weights, **{name: settings[name] for name in _SPEECH_SETTINGS if name in settings})
     )
