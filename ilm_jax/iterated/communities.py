@@ -16,7 +16,7 @@ Contacts = str | Sequence[Sequence[float]]
 """One of those names, or a matrix with a row of weights on the tutors for each pupil."""
 
 _SHARE_STEPS = 2**24
-_LARGEST_SHARED_TABLE = 2**10
+_LARGEST_SHARED_TABLE, _USUAL_PAIRS = 2**10, 64
 
 
 def same_community(agents: int, communities: int) -> np.ndarray:
@@ -50,14 +50,14 @@ def draw_tutors(key: PRNGKeyArray, shares: Float[Array, "tutor"], count: int) ->
 
 
 def speech(
-    say: Callable[..., UInt32[Array, "tutor meaning"]], agents: int, meaning_space: Space, signal_space: Space
+    say: Callable[..., UInt32[Array, "tutor meaning"]], agents: int, meaning_space: Space
 ) -> Callable[[PRNGKeyArray, Array, Array], Array]:
     """A function from a key, a pupil's shares and some meanings to the signals of a tutor drawn for each.
 
     `say` gives every tutor's signals, for some meanings or by default for all.
     """
     # A community teaches more pairs than a small language has.
-    is_small = max(meaning_space.size, signal_space.size) <= _LARGEST_SHARED_TABLE
+    is_small = meaning_space.size <= max(_LARGEST_SHARED_TABLE, _USUAL_PAIRS * agents)
     tables = say() if agents > 1 and is_small and isinstance(meaning_space, Symbols) else None
 
     def signals(key: PRNGKeyArray, shares: Array, meanings: Array) -> Array:

@@ -114,7 +114,7 @@ class Transmission(ChainSettings):
     def teach(self, key: PRNGKeyArray, state: ChainState, pupils: Agent) -> tuple[Agent, Measures]:
         """The agents in `state` teach a generation of pupils. Diagnostics are means over the pupils."""
         say = functools.partial(self.signals, state, key=draws.substream(key, 0, SPEECH))
-        tutors_signals = communities.speech(say, self.agents, self.meaning_space, self.signal_space)
+        tutors_signals = communities.speech(say, self.agents, self.meaning_space)
 
         def teach_one(key: PRNGKeyArray, pupil: Agent, shares: Array) -> tuple[Agent, Measures, Array]:
             def heard(purpose: int, meanings: Array) -> Array:
