@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar, cast, dataclass_transform
@@ -205,9 +206,18 @@ def _names(kind: type, traced: bool) -> list[str]:
     return [name for name in fields if is_traced(fields[name]) == traced]
 
 
+def _hides_a_method(kind: type, name: str) -> bool:
+    inherited = (
+        vars(parent).get(name)
+        for parent in kind.__mro__[1:]
+        if name not in vars(parent).get("__dataclass_fields__", ())
+    )
+    return any(inspect.isfunction(member) or isinstance(member, property) for member in inherited)
+
+
 def _register(kind: type) -> None:
     for name in setting_fields(kind):
-        if name in ("model", "state_layout") or hasattr(Model, name):
+        if name in ("model", "state_layout") or hasattr(Model, name) or _hides_a_method(kind, name):
             remedy = "rename the setting" + ", or drop its annotation" * (name in Model.__annotations__)
             raise SettingError(
                 f"{kind.__name__} cannot have a setting called {name}, which is taken: {remedy}."
