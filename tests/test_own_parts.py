@@ -1,5 +1,7 @@
 """A researcher swaps one part of a model, using only public names."""
 
+import shutil
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -108,6 +110,23 @@ def test_a_task_that_does_not_fit_is_refused(task, words, no_compiling):
 
     with pytest.raises(ilm.SettingError, match=words):
         simulate(Mine(signal_n=9))
+
+
+@pytest.mark.parametrize("name", ["capacity", "train"])
+def test_a_setting_may_not_hide_a_part_of_the_chain(name):
+    with pytest.raises(ilm.SettingError, match=f"setting called {name}"):
+        type("Mine", (ilm.OneWay,), {"__annotations__": {name: int}, name: 3})
+
+
+def test_an_edit_to_the_networks_one_line_is_honoured_everywhere(tmp_path):
+    """A student changes the sigmoid to tanh, in a copy of the library."""
+    copy = shutil.copytree(ROOT / "ilm_jax", tmp_path / "ilm_jax") / "iterated" / "networks.py"
+    assert copy.read_text().count("jax.nn.sigmoid") == 1
+    copy.write_text(copy.read_text().replace("jax.nn.sigmoid", "jnp.tanh"))
+    script = f"import ilm_jax as ilm; ilm.simulate(ilm.Obverter(**{SMALL}), out='run', **{BRIEF})"
+    python("-c", script, cwd=tmp_path)
+    edited, tanh = ilm.load(tmp_path / "run"), simulate(ilm.Obverter(**SMALL, activation="tanh"), **BRIEF)
+    assert_same_numbers(edited[["loss", "stability"]], tanh[["loss", "stability"]])
 
 
 def test_a_chain_that_lists_an_autoencoder_is_the_semi_supervised_model():

@@ -38,7 +38,7 @@ class MLP(nn.Module):
     hidden: int
     outputs: int
     depth: int = 1
-    activation: Activation = jax.nn.sigmoid
+    activation: Activation = ACTIVATIONS["sigmoid"]
 
     @nn.compact
     def __call__(self, x: Float[Array, "input"]) -> Float[Array, "output"]:
