@@ -80,6 +80,15 @@ def ribbon_rows(results: Mapping[str, xr.Dataset], early: int, late: int) -> Fig
     return figure
 
 
+def series_row(values: xr.Dataset, by: str) -> Figure:
+    """A panel for each measure, with a ribbon for each value of one axis."""
+    figure, (row,) = ilm.page(1, len(values))
+    for panel, name in zip(row, values, strict=True):
+        ilm.draw_series(panel, values[name], by)
+    row[-1].legend(title=by, frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+    return figure
+
+
 def best_bottleneck_figure(scans: Mapping[int, xr.Dataset], published_line: tuple[float, float]) -> Figure:
     """The best bottleneck against n, the time to XCS there, and the valleys whose floors they are."""
     sizes = xr.DataArray(list(scans), dims="n")
