@@ -84,6 +84,18 @@ def test_chains_agree_with_an_independent_implementation(settings, figures):
         assert_agrees(stability[:, 128:].mean("meaning"), 0.39, 0.2, 128)
 
 
+def test_a_plain_run_extends_to_noise_and_skew(tmp_path):
+    model, sweep = ilm.OneWay(n=4, epochs=2), {"noise": [0, 0.1], "zipf": [0, 1]}
+    simulate(model, out=tmp_path, replicates=2, generations=1)
+    extended, fresh = (
+        simulate(model, sweep, out=out, replicates=2, generations=2) for out in (tmp_path, None)
+    )
+    assert_same_numbers(extended.drop_vars("weighted_stability"), fresh.drop_vars("weighted_stability"))
+    assert_same_numbers(
+        extended["weighted_stability"].sel(generation=2), fresh["weighted_stability"].sel(generation=2)
+    )
+
+
 @pytest.mark.parametrize("sample", [0, 256])
 @pytest.mark.parametrize("setting", ["zipf", "frequencies"])
 def test_weighted_stability_weighs_meanings_by_how_often_they_come_up(setting, sample):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ilm_jax.errors import FolderError, tell
-from ilm_jax.model import target_of
+from ilm_jax.model import has_user_code, target_of
 from ilm_jax.run.groups import Group
 from ilm_jax.run.matching import Match, Matcher, refusal
 from ilm_jax.run.plan import Plan, Scan, make_groups, make_plan, versions, with_kernel
@@ -37,6 +37,8 @@ def resumed_plan(scan: Scan, old: Manifest, folder: Path) -> Resumption:
     (environment,) = manifest.environments
     for number, found in matches.items():
         for match in found:
+            if match.doubt and has_user_code(groups[number].model):
+                _require_same_variables(manifest.groups[number], match.stored, folder)
             _inherit(manifest.groups[number], match.stored, folder)
             if (kernel := manifest.groups[number].kernel) != match.stored.kernel:
                 environment["kernel_change"] = f"{kernel}, in place of {match.stored.kernel}"
@@ -116,6 +118,10 @@ def _keep_kernel(group: Group, scan: Scan, old: Manifest, matches: list[Match]) 
 def _inherit(facts: GroupFacts, stored: GroupFacts, folder: Path) -> None:
     if sorted(facts.layout) != sorted(stored.layout):
         raise refusal(folder, "a state of other shapes than the model now has")
+    facts.baselines = stored.baselines | facts.baselines
+
+
+def _require_same_variables(facts: GroupFacts, stored: GroupFacts, folder: Path) -> None:
+    """Where digests cannot show an edit, a new variable does. Elsewhere it comes of the scan's new points."""
     for name in set(facts.variables) - set(stored.variables):
         raise refusal(folder, f"no record of {name}, which the model now measures")
-    facts.baselines = stored.baselines | facts.baselines
