@@ -10,7 +10,7 @@ from jaxtyping import Array
 from ilm_jax.fingerprint import array_digest, hashed
 from ilm_jax.hints import Baseline
 from ilm_jax.model import Model, prepared
-from ilm_jax.tracing import Program, Recent, Traced, edition, path_name
+from ilm_jax.tracing import Edition, Program, Recent, Traced, path_name
 
 Means = dict[str, float]
 Mapper = Callable[[Callable[[int], list[Array]], Iterable[int]], Iterable[list[Array]]]
@@ -24,7 +24,7 @@ def baseline_means(model: Model, mapper: Mapper = map) -> Means:
     baseline = model.hints().baseline
     if baseline is None:
         return {}
-    with edition(object()):
+    with Edition().tracing():
         sampler = Sampler(baseline, model)
     return sampler.means(model, mapper)
 

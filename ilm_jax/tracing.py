@@ -5,6 +5,7 @@ reuse only compiled programs, by a digest of what they compute.
 """
 
 import collections
+import contextlib
 import threading
 import weakref
 from collections.abc import Callable, Hashable
@@ -24,13 +25,28 @@ T = TypeVar("T")
 
 _LARGEST_EMBEDDED = 2**14
 """A constant with more elements is an argument of the compiled program, not a part of it."""
+_MOST_TRACES = 10_000
 _edition = jax.make_user_context()
 _device_copies: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
 
 
-def edition(token: object) -> AbstractContextManager[None]:
-    """Within this, JAX reuses only the traces that it made under the same token."""
-    return _edition(token)
+class Edition:
+    """The code as it stands now. Within `tracing()`, JAX reuses only the traces of this edition."""
+
+    def __init__(self) -> None:
+        _trim_traces()
+
+    def tracing(self) -> AbstractContextManager[None]:
+        return _edition(self)
+
+
+def _trim_traces() -> None:
+    """JAX would keep every edition's traces of its own functions. This leaves compiled functions alone."""
+    with contextlib.suppress(ImportError, AttributeError):
+        from jax._src.interpreters.partial_eval import trace_to_jaxpr
+
+        if trace_to_jaxpr.cache_info().currsize > _MOST_TRACES:
+            trace_to_jaxpr.cache_clear()
 
 
 class Traced:
@@ -123,7 +139,7 @@ def signature(*arguments: PyTree) -> Hashable:
 
 def call_afresh(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
     """Calls a function compiled, as its code and all that it reads stand now."""
-    with edition(object()):
+    with Edition().tracing():
         traced = Traced(function, *arguments)
         fingerprint = traced.identify()
     key = fingerprint.digest, signature(*arguments), tuple(leaf_names(traced.shapes))

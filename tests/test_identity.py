@@ -14,6 +14,7 @@ import optax
 import pytest
 import xarray as xr
 from flax import struct
+from jax._src.interpreters import partial_eval
 from support import Counter, Walk, assert_same_numbers, edit_manifest, simulate
 
 import ilm_jax as ilm
@@ -166,6 +167,17 @@ def test_a_repeated_scan_is_not_compiled_again_and_old_programs_are_released(mon
     monkeypatch.setattr(engine.Engine, "run", lambda *arguments: alive.append(count()) or run(*arguments))
     simulate(Walk(), {"walkers": range(101, 121)}, threads=1, **TINY)
     assert len(compiled_programs) == 21 and max(alive) <= 12
+
+
+def test_tracing_afresh_leaves_no_growing_heap_and_keeps_a_users_compiled_functions(monkeypatch):
+    monkeypatch.setattr(tracing, "_MOST_TRACES", 20)
+    traces = []
+    users = jax.jit(lambda x: traces.append(1) or x)
+    users(1.0)
+    for _ in range(40):
+        tracing.call_afresh(lambda x: jnp.where(x > 0, jnp.sin(x), x + 1), np.float32(1))
+    assert partial_eval.trace_to_jaxpr.cache_info().currsize < 40
+    assert users(2.0) == 2 and traces == [1]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -19,7 +19,7 @@ from ilm_jax.run.machine import BatchShape
 from ilm_jax.run.parts import Parts, is_exact
 from ilm_jax.store.manifest import DIVERGED, GroupFacts, Request
 from ilm_jax.store.states import pack, unpack
-from ilm_jax.tracing import Program, Traced, edition, programs, signature
+from ilm_jax.tracing import Program, Traced, programs, signature
 
 _LARGEST_EXACT = 2**53
 
@@ -109,7 +109,7 @@ class Engine:
     def trace(self, inputs: tuple[PyTree, ...]) -> Traced:
         """The whole program, for a batch."""
         parts = self._parts or self.group.parts()
-        with edition(self.group.traces.token):
+        with self.group.traces.edition.tracing():
             advance = functools.partial(
                 chunk.advance, parts, self._goal, self.shape.measure_batch, self.shape.block
             )

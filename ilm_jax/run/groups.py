@@ -13,14 +13,14 @@ from ilm_jax.hints import Hints
 from ilm_jax.model import Model, form_of, model_name, target_of, unstacked, with_target
 from ilm_jax.run.parts import Outline, Parts, outline, trace_parts
 from ilm_jax.store.manifest import GroupFacts
-from ilm_jax.tracing import Recent, edition, path_name, signature
+from ilm_jax.tracing import Edition, Recent, path_name, signature
 
 
 class Traces:
     """Those of one call of `simulate`. Nothing traced before it is trusted."""
 
     def __init__(self) -> None:
-        self.token = object()
+        self.edition = Edition()
         self.outlines: dict[Hashable, Outline] = {}
         self.parts: Recent[Parts] = Recent(8)
         """They take megabytes each, and are quick to make again."""
@@ -68,7 +68,7 @@ class Group:
         return dataclasses.replace(self, models=with_target(self.models, platform=platform, kernel=kernel))
 
     def attachments(self) -> dict[str, str]:
-        with edition(self.traces.token):
+        with self.traces.edition.tracing():
             return dict(self.hints.attachments(self.model))
 
     def baseline_keys(self) -> list[str]:
@@ -93,7 +93,7 @@ class Group:
         return form_of(self._member(0)), signature(self._member(0))
 
     def _trace(self) -> Parts:
-        with edition(self.traces.token):
+        with self.traces.edition.tracing():
             parts = trace_parts(self._member(0), self.hints)
             now = outline(parts, self.model, self.hints)
         if self.traces.outlines.setdefault(self._key, now).digests != now.digests:
