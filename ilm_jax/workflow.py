@@ -136,11 +136,8 @@ class FolderRun:
         if manifest.past.results_key != manifest.results_key():
             return None
         result = read_results(self._folder.results)
-        return (
-            result
-            if result is not None and result.attrs["scan_id"] == manifest.past.results_scan_id
-            else None
-        )
+        is_ours = result is not None and result.attrs["scan_id"] == manifest.past.results_scan_id
+        return result if is_ours else None
 
     def _write_request(self, manifest: Manifest) -> None:
         self._folder.write_manifest(manifest)

@@ -53,6 +53,13 @@ class Counter(ilm.Model):
         return {"total": state}
 
 
+class Applier(Counter):
+    function: object = ilm.setting(None, static=True)
+
+    def step(self, key, state):
+        return self.function(state), {}
+
+
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 

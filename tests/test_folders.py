@@ -13,7 +13,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 import pytest
 import xarray as xr
-from support import Counter, Walk, contents, simulate
+from support import Applier, Counter, Walk, contents, simulate
 
 import ilm_jax as ilm
 from ilm_jax.cli.main import dispatch
@@ -84,12 +84,6 @@ def test_mistyped_points_and_replicates_can_be_taken_back_and_taken_up_again(out
 
 
 def test_an_abandoned_point_whose_code_is_then_mended_starts_again(tmp_path, monkeypatch):
-    class Applier(Counter):
-        function: object = ilm.setting(None, static=True)
-
-        def step(self, key, state):
-            return self.function(state), {}
-
     def good(x):
         return x + 1
 
@@ -97,6 +91,15 @@ def test_an_abandoned_point_whose_code_is_then_mended_starts_again(tmp_path, mon
     abandon(monkeypatch, tmp_path, 500, {"function": [lambda x: x - 9, good]}, model=Applier())
     result = run(tmp_path, 200, {"function": [lambda x: x + 2, good]}, model=Applier())
     assert result["total"].sel(generation=200, replicate=0).values.tolist() == [400, 200]
+
+
+def test_an_abandoned_points_work_never_passes_to_its_namesake(tmp_path, monkeypatch):
+    one, two = (lambda x: x + 1), (lambda x: x + 2)
+    run(tmp_path, 5, {"amount": [1]}, model=Applier(function=one))
+    abandon(monkeypatch, tmp_path, 500, {("amount", "function"): [(2, two), (1, one)]}, model=Applier())
+    run(tmp_path, 6, {"amount": [1]}, model=Applier(function=one))
+    result = run(tmp_path, 200, {"amount": [1, 2]}, model=Applier(function=one))
+    assert (result["total"] == result["generation"]).all()
 
 
 def test_an_edited_table_is_never_lost(out):

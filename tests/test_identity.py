@@ -15,11 +15,11 @@ import pytest
 import xarray as xr
 from flax import struct
 from jax._src.interpreters import partial_eval
-from support import Counter, Walk, assert_same_numbers, edit_manifest, simulate
+from support import Applier, Counter, Walk, assert_same_numbers, edit_manifest, simulate
 
 import ilm_jax as ilm
 from ilm_jax import tracing
-from ilm_jax.model import compiled, has_user_code, target_of, with_target
+from ilm_jax.model import compiled, form_of, has_user_code, target_of, with_target
 from ilm_jax.run import engine
 
 TINY = {"replicates": 2, "generations": 2}
@@ -210,13 +210,6 @@ def test_large_arrays_are_told_apart_and_are_arguments_of_the_program(tmp_path, 
     assert total(simulate(Reader(data=Data(np.ones(10**5, np.float32))), **TINY)) == 2
 
 
-class Applier(Counter):
-    function: object = ilm.setting(None, static=True)
-
-    def step(self, key, state):
-        return self.function(state), {}
-
-
 def test_functions_are_labelled_by_name_and_judged_by_what_they_compute(tmp_path, steps_run):
     def one(x):
         return x + 1
@@ -251,6 +244,7 @@ def test_traced_settings_that_are_objects_keep_their_classes_and_numbers(tmp_pat
         def step(self, key, state):
             return self.rule.apply(state), {}
 
+    assert form_of(Ruled(rule=Plus(1.0))) != form_of(Ruled(rule=Minus(1.0)))
     rules = [Plus(1.0), Minus(1.0), Plus(2.0)]
     assert total(simulate(Ruled(), {"rule": rules}, out=tmp_path, **TINY)) == [2, -2, 4]
     assert total(simulate(Ruled(), {"rule": [Plus(3.0), *rules]}, out=tmp_path, **TINY)) == [6, 2, -2, 4]

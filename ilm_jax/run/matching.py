@@ -6,7 +6,7 @@ as they were then, traced, and their digests compared.
 
 import dataclasses
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Container, Hashable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,13 +46,16 @@ class Matcher:
     def __init__(self, old: Manifest, grid: Grid, groups: list[Group], folder: Path):
         self._old, self._grid, self._groups, self._folder = old, grid, groups, folder
         self._required = set(old.past.required_ids)
-        self._indexes: dict[tuple[int, tuple[str, ...]], dict[tuple[Label, ...], int]] = {}
+        self._indexes: dict[Hashable, tuple[list[str], dict[tuple[Label, ...], int]]] = {}
         self._found: dict[int, int] = {}
         self._taken: set[int] = set()
         self.matches: list[Match] = []
         self.dormant: list[GroupFacts] = []
         """The stored points that this scan does not have."""
-        for stored in [*old.groups, *old.past.dormant]:
+        # Finished points choose first, so that an abandoned namesake cannot take their place.
+        for stored in sorted(
+            [*old.groups, *old.past.dormant], key=lambda group: self._required.isdisjoint(group.ids)
+        ):
             self._match(stored)
 
     def _match(self, stored: GroupFacts) -> None:
@@ -93,20 +96,22 @@ class Matcher:
 
     def _find(self, stored_id: int, group: int) -> int | None:
         """The point of a group that has the stored point's data, and its default for each newer setting."""
-        stored, points, settings = (
-            self._old.settings[stored_id],
-            self._grid.groups[group],
-            self._grid.settings,
-        )
-        first = settings[points[0]]
-        names = tuple(name for name, value in first.items() if name in stored and not isinstance(value, Name))
-        if (group, names) not in self._indexes:
-            self._indexes[group, names] = {
+        stored, settings = self._old.settings[stored_id], self._grid.settings
+        if (key := (group, *stored)) not in self._indexes:
+            points = self._grid.groups[group]
+            names = [
+                name
+                for name, now in settings[points[0]].items()
+                if name in stored and not isinstance(now, Name)
+            ]
+            index = {
                 _values(settings[point], names): point
                 for point in points
                 if self._has_defaults(point, stored)
             }
-        point = self._indexes[group, names].get(_values(stored, names))
+            self._indexes[key] = names, index
+        names, index = self._indexes[key]
+        point = index.get(_values(stored, names))
         return None if point in self._taken else point
 
     def _has_defaults(self, point: int, stored: Container[str]) -> bool:
@@ -139,7 +144,7 @@ class Matcher:
         identities = (
             identity
             for identity in reversed(self._old.past.identities)
-            if all(found.get(point) in members for point in identity.ids)
+            if all(found.get(point) in members for point in identity.ids) and points.keys() & identity.ids
         )
         if (identity := next(identities, None)) is None:
             doubt = "by ilm-jax 0.1" if self._old.format_version == 1 else "with points that are now left out"

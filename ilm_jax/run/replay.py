@@ -1,7 +1,6 @@
 """A last check on a user's code, for when its digests cannot be compared: run its first step again."""
 
 import dataclasses
-from pathlib import Path
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from ilm_jax.errors import tell
 from ilm_jax.model import has_user_code, model_name
 from ilm_jax.run import runner
 from ilm_jax.run.hosts import Team
-from ilm_jax.run.matching import refusal
+from ilm_jax.run.matching import Match, refusal
 from ilm_jax.run.plan import Plan
 from ilm_jax.run.resuming import Resumption
 from ilm_jax.store.checkpoints import Checkpoints
@@ -18,59 +17,54 @@ from ilm_jax.store.ledger import NOT_STARTED, Ledger
 from ilm_jax.store.manifest import Manifest
 
 _LINEAGES = 8
-"""From each group."""
+"""From each stored group."""
 _ROUNDING = 1e-4
 
 
 def check_code(resumption: Resumption, old: Manifest, folder: Folder) -> None:
     """Says what could not be compared, and refuses if a user's code no longer gives the saved numbers."""
     plan = resumption.plan
-    doubts = {
-        number: match.doubt for number, found in resumption.matches.items() for match in found if match.doubt
-    }
-    suspects = [
-        number
-        for number in resumption.matches
-        if has_user_code(plan.groups[number].model)
-        and (number in doubts or plan.groups[number].outline.calls_python)
-    ]
+
+    def is_suspect(match: Match) -> bool:
+        group = plan.groups[match.group]
+        return has_user_code(group.model) and (bool(match.doubt) or group.outline.calls_python)
+
+    suspects = list(filter(is_suspect, resumption.matches))
     replayed = bool(suspects) and _replay(plan, suspects, min(old.past.lengths), folder)
-    for doubt in dict.fromkeys(doubts.values()):
+    for doubt in dict.fromkeys(match.doubt for match in resumption.matches if match.doubt):
         tell(
             f"{folder.path} was made {doubt}, so its code cannot be compared exactly with today's. "
             + ("Its first step still gives the saved numbers." if replayed else "It is taken to be the same.")
         )
 
 
-def _replay(plan: Plan, suspects: list[int], shortest_length: int, folder: Folder) -> bool:
+def _replay(plan: Plan, suspects: list[Match], shortest_length: int, folder: Folder) -> bool:
     """Returns whether there was anything to replay."""
     request = plan.manifest.request
     first_step = dataclasses.replace(request, length=min(request.measure_every, shortest_length))
     manifest = dataclasses.replace(plan.manifest, request=first_step)
     saved, again = Ledger(manifest), Ledger(manifest)
     Checkpoints(folder.checkpoints, saved).read_history()
-    chosen = {}
-    for number in suspects:
-        lineages = saved.lineages(plan.groups[number].points)
+    samples = []
+    for match in suspects:
+        lineages = saved.lineages(np.array(list(match.points.values())))
         lineages = lineages[saved.finished(lineages)]
-        chosen[number] = lineages[:: max(1, len(lineages) // _LINEAGES)][:_LINEAGES]
+        samples.append(lineages[:: max(1, len(lineages) // _LINEAGES)][:_LINEAGES])
     again.reached[:] = first_step.length
-    again.reached[np.concatenate(list(chosen.values()))] = NOT_STARTED
+    again.reached[np.concatenate(samples)] = NOT_STARTED
     runner.run(dataclasses.replace(plan, manifest=manifest), again, Team(distributed=False), progress=False)
-    for number, lineages in chosen.items():
-        for name in plan.groups[number].outline.record:
-            _require_same(
-                saved.values[name][lineages], again.values[name][lineages], name, plan, number, folder.path
-            )
-    return any(map(len, chosen.values()))
+    for match, lineages in zip(suspects, samples, strict=True):
+        group = plan.groups[match.group]
+        for name in group.outline.record:
+            if _differs(saved.values[name][lineages], again.values[name][lineages]):
+                change = f"the first step of {model_name(group.model)} no longer gives the saved {name}"
+                raise refusal(folder.path, f"other code: {change}")
+    return any(map(len, samples))
 
 
-def _require_same(
-    saved: np.ndarray, now: np.ndarray, name: str, plan: Plan, group: int, folder: Path
-) -> None:
-    """Training can amplify rounding in some numbers, but an edit shows in all of them."""
-    for before, after in zip(saved.swapaxes(0, 1), now.swapaxes(0, 1), strict=True):
-        recorded = ~(np.isnan(before) & np.isnan(after))
-        if recorded.any() and not np.isclose(before, after, _ROUNDING, _ROUNDING / 100)[recorded].any():
-            model = model_name(plan.groups[group].model)
-            raise refusal(folder, f"other code: the first step of {model} no longer gives the saved {name}")
+def _differs(saved: np.ndarray, now: np.ndarray) -> bool:
+    """Training can amplify rounding in some numbers, but an edit shows in all those of some time."""
+    others = (0, *range(2, saved.ndim))
+    recorded = ~(np.isnan(saved) & np.isnan(now))
+    close = np.isclose(saved, now, _ROUNDING, _ROUNDING / 100)
+    return bool((recorded.any(others) & ~close.any(others)).any())

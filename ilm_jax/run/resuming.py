@@ -14,8 +14,7 @@ from ilm_jax.store.manifest import GroupFacts, Identity, Manifest, Past, Request
 
 class Resumption(NamedTuple):
     plan: Plan
-    matches: dict[int, list[Match]]
-    """By the number of the plan's group."""
+    matches: list[Match]
     environment: dict[str, str]
     """The libraries and device of this process."""
 
@@ -25,27 +24,25 @@ def resumed_plan(scan: Scan, old: Manifest, folder: Path) -> Resumption:
     _require_same_request(old, scan.request, folder)
     groups = make_groups(scan)
     matcher = Matcher(old, scan.grid, groups, folder)
-    matches: dict[int, list[Match]] = {}
-    for match in matcher.matches:
-        matches.setdefault(match.group, []).append(match)
-    groups = [_keep_kernel(group, scan, old, matches.get(number, [])) for number, group in enumerate(groups)]
+    kernels = {match.group: match.stored.kernel for match in matcher.matches}
+    groups = [_keep_kernel(group, scan, old, kernels.get(number)) for number, group in enumerate(groups)]
 
     known = {point: stored for match in matcher.matches for stored, point in match.points.items()}
     ids = [known.get(point, old.past.next_id + point) for point in range(len(scan.grid.points))]
     plan = make_plan(scan, groups, ids)
     manifest = plan.manifest
     (environment,) = manifest.environments
-    for number, found in matches.items():
-        for match in found:
-            if match.doubt and has_user_code(groups[number].model):
-                _require_same_variables(manifest.groups[number], match.stored, folder)
-            _inherit(manifest.groups[number], match.stored, folder)
-            if (kernel := manifest.groups[number].kernel) != match.stored.kernel:
-                environment["kernel_change"] = f"{kernel}, in place of {match.stored.kernel}"
+    for match in matcher.matches:
+        facts = manifest.groups[match.group]
+        if match.doubt and has_user_code(groups[match.group].model):
+            _require_same_variables(facts, match.stored, folder)
+        _inherit(facts, match.stored, folder)
+        if facts.kernel != match.stored.kernel:
+            environment["kernel_change"] = f"{facts.kernel}, in place of {match.stored.kernel}"
     manifest.environments = old.environments
     manifest.past = dataclasses.replace(old.past, dormant=matcher.dormant)
     manifest.settings |= {point: old.settings[point] for group in matcher.dormant for point in group.ids}
-    return Resumption(plan, matches, environment)
+    return Resumption(plan, matcher.matches, environment)
 
 
 def remember(plan: Plan) -> None:
@@ -101,11 +98,11 @@ def _require_same_request(old: Manifest, request: Request, folder: Path) -> None
         raise refusal(folder, "no stop at its goal, which this request changes")
 
 
-def _keep_kernel(group: Group, scan: Scan, old: Manifest, matches: list[Match]) -> Group:
+def _keep_kernel(group: Group, scan: Scan, old: Manifest, earlier: str | None) -> Group:
     """A resumed run keeps its kernel, as long as the device can run it."""
-    if not matches:
+    if earlier is None:
         return with_kernel(group, scan, scan.kernel)
-    earlier, device = matches[0].stored.kernel, scan.machine.device
+    device = scan.machine.device
     if scan.kernel not in ("auto", earlier):
         raise FolderError(
             f"This run began with `kernel={earlier}`, and must keep it: use that, or another `out`."
