@@ -96,9 +96,7 @@ class Model:
 
     def replace(self, **settings: object) -> Self:
         """A copy with some settings changed."""
-        return _with_extras(
-            dataclasses.replace(self, **settings), target_of(self), (*{*named(self), *settings},)
-        )
+        return _build(type(self), _values(self) | settings, target_of(self), (*{*named(self), *settings},))
 
     @classmethod
     def stack(cls, models: Sequence[Self]) -> Self:
@@ -116,9 +114,7 @@ def target_of(model: Model) -> Target:
 
 def with_target(model: M, **changes: Any) -> M:
     """A copy with another platform, kernel or padding."""
-    copy = object.__new__(type(model))
-    vars(copy).update(vars(model))
-    return _with_extras(copy, target_of(model)._replace(**changes), named(model))
+    return _build(type(model), _values(model), target_of(model)._replace(**changes), named(model))
 
 
 def prepared(model: M) -> M:
@@ -234,14 +230,24 @@ def _register(kind: type) -> None:
 
     def unflatten(structure: Any, children: Iterable[PyTree]) -> Model:
         settings = zip((*traced, *static), (*children, *structure.values), strict=True)
-        return _with_extras(kind(**dict(settings)), structure.target, ())
+        return _build(kind, dict(settings), structure.target, ())
 
     jax.tree_util.register_pytree_with_keys(kind, flatten_with_keys, unflatten, flatten)
 
 
-def _with_extras(new_model: M, target: Target, names: tuple[str, ...]) -> M:
-    vars(new_model).update({_TARGET: target, _NAMED: names})
-    return new_model
+def _values(model: Model) -> dict[str, object]:
+    return {name: getattr(model, name) for name in setting_fields(model)}
+
+
+def _build(kind: type[M], settings: dict[str, object], target: Target, names: tuple[str, ...]) -> M:
+    if hasattr(kind, "__post_init__") or len(settings) != len(setting_fields(kind)):
+        model = kind(**settings)
+    else:
+        # A frozen dataclass's __init__ is slow, and a large scan makes a million of these.
+        model = object.__new__(kind)
+        vars(model).update(settings)
+    vars(model).update({_TARGET: target, _NAMED: names})
+    return model
 
 
 def _node_types(tree: Any) -> list[type]:

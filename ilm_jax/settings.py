@@ -1,8 +1,9 @@
 """Declaring a model's settings, and refusing impossible values."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
@@ -20,9 +21,14 @@ def setting(default: Any, help: str = "", *, static: bool = False) -> Any:
     return struct.field(pytree_node=not static, default=default, metadata=metadata)
 
 
-def setting_fields(model: Any) -> dict[str, dataclasses.Field]:
+def setting_fields(model: Any) -> Mapping[str, dataclasses.Field]:
     """The settings of a model or a model class, by name."""
-    return {field.name: field for field in dataclasses.fields(model)}
+    return _fields(model if isinstance(model, type) else type(model))
+
+
+@functools.cache
+def _fields(kind: type) -> Mapping[str, dataclasses.Field]:
+    return {field.name: field for field in dataclasses.fields(kind)}
 
 
 def is_traced(field: dataclasses.Field) -> bool:
