@@ -22,7 +22,7 @@ _ASSUMED_DEVICE_BYTES = 8 * 2**30
 _VECTOR = 16
 _WIDEST = 2**16
 _FIXED_ACCELERATOR_WIDTH = 1024
-_FIXED_ACCELERATOR_BYTES = 2**29
+_FIXED_ACCELERATOR_BYTES = 2**30
 """A batch this large keeps an accelerator busy, so padding one further would only slow a small run."""
 _CPU_BATCH_BYTES = 2**28
 _PROCESS_BYTES = 2**28

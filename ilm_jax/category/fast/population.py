@@ -120,11 +120,16 @@ def renew(
     agents: int,
 ) -> T:
     """`reborn` of the agents who are due, with as little drawing as possible for those who are not."""
-    if agents > _MOST_REBORN_TOGETHER:
+
+    def few_due(state: T) -> T:
         # Someone is due at many steps, but seldom more than a few.
         is_due, most = due(state), 4 + agents // 1000
         flags, few = lax.top_k(is_due.astype(jnp.float32), most)
-        state = reborn(key, state, jnp.where((flags > 0) & (is_due.sum() <= most), few, agents))
+        return reborn(key, state, jnp.where((flags > 0) & (is_due.sum() <= most), few, agents))
+
+    if agents > _MOST_REBORN_TOGETHER:
+        # On a GPU, `if_any` draws for everyone whatever happens here.
+        state = lax.platform_dependent(state, cpu=few_due, default=lambda state: state)
 
     def all_due(key: PRNGKeyArray, is_due: Array, state: T) -> T:
         return reborn(key, state, jnp.where(is_due, jnp.arange(agents), agents))

@@ -1,7 +1,9 @@
 """Counting over a language. Counts are integers, so they do not depend on the order of a sum."""
 
 import dataclasses
+import functools
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int, UInt32
@@ -36,14 +38,20 @@ def _count_by_halves(signals: Array, meaning_space: Symbols, signal_space: Space
     last = dataclasses.replace(meaning_space, length=meaning_space.length - first.length)
     grid = signals.reshape(first.size, last.size)
 
-    def count(facts: Symbols, rows: Array) -> Counts:
+    def add_in_turn(rows: Array) -> Array:
         def words(i: Array | int) -> Array:
             return _indicators(signal_space, row(rows, i))
 
         if isinstance(signal_space, Bits):
-            totals = fold(jnp.add, words, len(rows))
-        else:  # Unrolled, these larger terms would be slow to compile.
-            totals = lax.fori_loop(1, len(rows), lambda i, total: total + words(i), words(0))
+            return fold(jnp.add, words, len(rows))
+        # Unrolled, these larger terms would be slow to compile.
+        return lax.fori_loop(1, len(rows), lambda i, total: total + words(i), words(0))
+
+    def add_at_once(rows: Array) -> Array:
+        return jax.vmap(functools.partial(_indicators, signal_space))(rows).sum(0, dtype=jnp.int32)
+
+    def count(facts: Symbols, rows: Array) -> Counts:
+        totals = lax.platform_dependent(rows, cpu=add_in_turn, default=add_at_once)
         return _tally(facts, every_code(facts), totals, len(rows))
 
     return jnp.concatenate([count(first, grid.T), count(last, grid)])

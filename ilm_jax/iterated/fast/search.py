@@ -7,6 +7,7 @@ that has it.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import jax
@@ -100,6 +101,8 @@ def _for_all(costs_from: CostsFrom, signal_count: int, space: Symbols, on_cpu: b
             high = computed_once(_key(high) | jnp.arange(rows, dtype=jnp.uint32)[None])
             low = _extras(extra[-low_length:], low_facts, every_code(low_facts), signals_first=True)
             low = computed_once(_key(low))
+            if not on_cpu:  # There, each row of the two tables would be copied out by a kernel of its own.
+                return computed_once(fold_rows(jnp.minimum, high.T[:, :, None] + low[:, None]))
             return computed_once(
                 fold(jnp.minimum, lambda i: row(high, i, 1)[:, None] + row(low, i)[None], rows)
             )
@@ -119,17 +122,19 @@ def _lowest(
         keys = try_chunk(chunk)
         return keys >> _ROW_BITS, (chunk * rows).astype(jnp.uint32) + (keys & np.uint32(_MOST_ROWS - 1))
 
-    def keep_better(turn: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
-        if together == 1:
-            cost, line = best_of_chunk(turn)
-        else:
-            cost, line = _first_lowest(
-                *jax.vmap(best_of_chunk)(turn * together + jnp.arange(together)), axis=0
-            )
+    def keep_better(best: tuple[Array, Array], found: tuple[Array, Array]) -> tuple[Array, Array]:
+        cost, line = found
         return jnp.minimum(best[0], cost), jnp.where(cost < best[0], line, best[1])
 
+    def take_turn(turn: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+        if together == 1:
+            return keep_better(best, best_of_chunk(turn))
+        costs, lines = jax.vmap(best_of_chunk)(turn * together + jnp.arange(together))
+        # One pass over the chunks' keys. Two reductions would also make XLA interleave the chunks in memory.
+        return functools.reduce(keep_better, zip(costs, lines, strict=True), best)
+
     nothing_yet = jnp.full(shape, _WORST), jnp.zeros(shape, jnp.uint32)
-    return lax.fori_loop(0, -(-chunks // together), keep_better, nothing_yet)
+    return lax.fori_loop(0, -(-chunks // together), take_turn, nothing_yet)
 
 
 def _first_lowest(costs: Array, numbers: Array, axis: int) -> tuple[Array, Array]:
