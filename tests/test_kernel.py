@@ -42,7 +42,7 @@ LEARNERS = {
 @pytest.mark.parametrize("model", LEARNERS.values(), ids=LEARNERS)
 def test_the_interpreted_kernel_matches_flax_and_autodiff_on_ragged_lessons(model):
     learner = make_learner(model, 7, 3, 9, 4)
-    assert kernel.fits(learner)
+    assert kernel.warps(learner)
     schedules = [(7, 3, 4, 5.0), (1, 1, 1, 1.0), (4, 2, 3, 2.0), (6, 3, 2, 0.5), (2, 0, 4, 5.0)]
     # These are steeper than the paper's network, and at its rate they would magnify rounding.
     slowing = 1 if (model.activation, model.loss) == ("sigmoid", "squared_error") else 16

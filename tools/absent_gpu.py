@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from jaxtyping import PyTree
 import ilm_jax as ilm
 from ilm_jax import tracing
 from ilm_jax.compiler import compiler_options
+from ilm_jax.iterated.fast.kernel import train_fused
+from ilm_jax.iterated.fast.kernel_choice import TRIAL_SIZES, trial_pupils
 from ilm_jax.run import chunk
 from ilm_jax.run.engine import Engine
 from ilm_jax.run.grid import make_grid
@@ -75,6 +78,13 @@ def trace_chunk(model: ilm.Model, kernel: str, replicates: int, platform: str = 
     return Chunk(engine.trace(inputs), inputs, shape)
 
 
+def trace_trial(chain: ilm.Chain) -> tuple[tracing.Traced, PyTree]:
+    """The fused half of the trial that `kernel=auto` makes, and its inputs."""
+    learner = dataclasses.replace(chain.learner(), capacity=TRIAL_SIZES)
+    pupils = jax.eval_shape(lambda: trial_pupils(learner))
+    return tracing.Traced(functools.partial(train_fused, learner, interpret=False), *pupils), pupils
+
+
 @contextlib.contextmanager
 def aimed_at(kind: str, platform: str = "cuda") -> Iterator[None]:
     """Within this, Pallas lowers its kernels for that kind of device."""
@@ -121,7 +131,7 @@ def _config(card: Card) -> str:
             cuda_compute_capability {{ major: {card.compute_capability} minor: 0 }}
             core_count: {card.cores} fpus_per_core: {card.fpus_per_core} clock_rate_ghz: {card.gigahertz}
             threads_per_warp: 32 threads_per_block_limit: 1024 threads_per_core_limit: 2048
-            registers_per_core_limit: 65536 registers_per_block_limit: 65536
+            registers_per_core_limit: 65536 registers_per_block_limit: 65536 driver_version: "12.9.0"
             block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
             shared_memory_per_block: 49152 shared_memory_per_core: {card.shared_kilobytes * 2**10}
             shared_memory_per_block_optin: {(card.shared_kilobytes - 1) * 2**10}

@@ -18,27 +18,20 @@ from absl import app, flags
 from jaxtyping import Array
 
 import ilm_jax as ilm
-from tools.absent_gpu import CARDS, aimed_at, compile_for, trace_chunk
+from tools.absent_gpu import CARDS, aimed_at, compile_for, trace_chunk, trace_trial
 from tools.compiled_code import Schedule, assemble, disassemble, inner_loop_length
 
 _ONLY = flags.DEFINE_string("only", "", "Compile only the programs whose names contain this.")
 _EVERY_KERNEL = flags.DEFINE_bool("every_kernel", False, "List XLA's own kernels too, one to a line.")
 
 _COLUMNS = (
-    "program",
-    "card",
-    "lineages a batch",
-    "GB",
-    "kernels",
-    "most registers",
-    "spilled bytes",
-    "fused kernel: warps",
-    "registers",
-    "instructions a step",
-    "launches a step",
-    "waits a step",
-    "waits a measurement",
+    *("program", "card", "batch", "GB", "warps", "registers", "instructions"),
+    *("launches", "host waits", "kernels", "most registers", "spilled bytes"),
 )
+_LEGEND = """Compiled, and not run. Warps, registers and instructions are the fused kernel's, for one step of
+gradient descent. Launches and host waits are for a generation, or for a step of the game. Waits
+include those of a measurement. The last three columns cover every kernel in the program.
+"""
 
 
 class Residual(nn.Module):
@@ -59,46 +52,58 @@ _FIG_7 = ilm.SemiSupervised(bottleneck=75, auto_size=225, epochs=30)
 CASES = {
     "Fig. 7": Case(_FIG_7, "pallas", 50_000),
     "Fig. 7 under XLA": Case(_FIG_7, "xla", 50_000),
-    "n 16, noise and Zipf": Case(_FIG_7.replace(n=16, noise=0.01, zipf=1.0), "pallas"),
-    "Fig. 9, n 20": Case(ilm.SemiSupervised(n=20, hidden=30, bottleneck=200, epochs=30), "pallas", 25),
+    "n 20, noise and Zipf": Case(_FIG_7.replace(n=20, hidden=30, noise=0.01, zipf=1.0), "pallas", 25),
     "obverter, n 20": Case(ilm.Obverter(n=20, measure_sample=0), "pallas", 25),
     "one-way, 4 agents, 3 values": Case(
-        ilm.OneWay(n=5, values=3, loss="cross_entropy", agents=4, field_measures=True), "pallas"
+        ilm.OneWay(n=5, values=3, loss="cross_entropy", agents=4, field_measures=True, keep_languages=True),
+        "pallas",
     ),
     "a user's module": Case(_FIG_7.replace(encoder=Residual(), optimizer="adam"), "xla"),
+    "images": Case(ilm.ImageModel(), "xla", 25),
     "category game": Case(ilm.CategoryGame(), "xla", 1260),
 }
+_DEMANDING = ilm.SemiSupervised(values=4, activation="gelu", loss="cross_entropy")
+KERNELS = {
+    "kernel alone: n 16": ilm.SemiSupervised(n=16),
+    "kernel alone: 16 units, depth 3": _DEMANDING.replace(n=4, depth=3),
+    "kernel alone: 32 units, depth 3": _DEMANDING.replace(n=8, depth=3),
+    "kernel alone: 64 units": ilm.SemiSupervised(n=8, values=8),
+}
+"""Each is compiled as its trial would be. The last three reach the limits of what the kernel takes."""
 
 
 def check(name: str, architecture: str, every_kernel: bool) -> tuple[list[str], bool]:
     """The lines to print, and whether the program passes."""
-    (model, kernel_name, replicates), card = CASES[name], CARDS[architecture]
+    card, cells = CARDS[architecture], dict[str, object](program=name, card=architecture)
     with tempfile.TemporaryDirectory() as scratch, aimed_at(card.name):
-        traced, inputs, shape = trace_chunk(model, kernel_name, replicates)
-        folder = Path(scratch)
-        size = compile_for(card, traced, inputs, folder)
+        folder, waits = Path(scratch), 0
+        if name in KERNELS:
+            model: ilm.Model = KERNELS[name]
+            compile_for(card, *trace_trial(KERNELS[name]), folder)
+        else:
+            model = CASES[name].model
+            traced, inputs, shape = trace_chunk(*CASES[name])
+            size = compile_for(card, traced, inputs, folder)
+            schedule = Schedule(next(folder.glob("*_gpu_after_optimizations.txt")).read_text())
+            stepping, measuring = schedule.stepping(), schedule.measuring()
+            waits = stepping.waits + measuring.waits
+            cells |= {"batch": f"{shape.width:,}", "GB": f"{size / 1e9:.2f}", "host waits": waits}
+            cells["launches"] = f"{stepping.launches // shape.block:,}"
         kernels = [kernel for ptx in sorted(folder.glob("*.ptx")) for kernel in assemble(ptx)]
-        fused: list[object] = ["", "", ""]
-        if kernel_name == "pallas":
-            (kernel,) = (kernel for kernel in kernels if kernel.name.startswith("train_pupils"))
-            learner = model.learner()  # type: ignore[attr-defined]
-            steps = len(learner.unsupervised or learner.supervised)
-            fused = [kernel.warps, kernel.registers, inner_loop_length(disassemble(kernel)) // steps]
-        (module,) = folder.glob("*_gpu_after_optimizations.txt")
-        schedule = Schedule(module.read_text())
-    stepping, measuring = schedule.stepping(), schedule.measuring()
+        for kernel in kernels:
+            if kernel.name.startswith("train_pupils") and isinstance(model, ilm.Chain):
+                tasks = model.unsupervised_tasks() or model.supervised
+                cells |= {"warps": kernel.warps, "registers": kernel.registers}
+                cells["instructions"] = inner_loop_length(disassemble(kernel)) // len(tasks)
     spilled = sum(kernel.spilled_bytes for kernel in kernels)
-    row = _row(
-        *(name, architecture, f"{shape.width:,}", f"{size / 1e9:.2f}"),
-        *(len(kernels), max(kernel.registers for kernel in kernels), spilled, *fused),
-        *(f"{stepping.launches // shape.block:,}", stepping.waits, measuring.waits),
-    )
+    cells |= {"kernels": len(kernels), "most registers": max(kernel.registers for kernel in kernels)}
+    cells["spilled bytes"] = spilled
     listed = [
         f"    {kernel.name}: {kernel.registers} registers, {kernel.spilled_bytes} bytes spilled"
         for kernel in kernels
         if every_kernel or kernel.spilled_bytes
     ]
-    return [row, *listed], not (spilled or stepping.waits or measuring.waits)
+    return [_row(*(cells.get(column, "") for column in _COLUMNS)), *listed], not (spilled or waits)
 
 
 def _check_or_explain(name: str, architecture: str, every_kernel: bool) -> tuple[list[str], bool]:
@@ -113,15 +118,11 @@ def _row(*cells: object) -> str:
 
 
 def main(_: list[str]) -> None:
-    jobs = [(name, architecture) for name in CASES if _ONLY.value in name for architecture in CARDS]
+    names = [*CASES, *KERNELS]
+    jobs = [(name, architecture) for name in names if _ONLY.value in name for architecture in CARDS]
     if not jobs:
-        raise app.UsageError(f"--only matches none of: {'; '.join(CASES)}")
-    print(
-        f"jax {jax.__version__}. Compiled, and not run.\n",
-        _row(*_COLUMNS),
-        _row(*["---"] * len(_COLUMNS)),
-        sep="\n",
-    )
+        raise app.UsageError(f"--only matches none of: {'; '.join(names)}")
+    print(f"jax {jax.__version__}", _LEGEND, _row(*_COLUMNS), _row(*["---"] * len(_COLUMNS)), sep="\n")
     # The workers must start neither a real card, nor from a cached program, which would leave no PTX.
     os.environ.update(JAX_PLATFORMS="cpu", JAX_ENABLE_COMPILATION_CACHE="false")
     failed = []

@@ -4,7 +4,6 @@ XLA draws the epoch's lessons, from the usual streams, and launches one block of
 """
 
 import itertools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -24,7 +23,7 @@ from ilm_jax.iterated.objectives import LossFunction
 from ilm_jax.iterated.spaces import Bits, Space
 
 _WORD = 32
-# `make check-cuda` compiles the largest networks that these allow, and fails if one spills.
+# These limits were found by compiling. `make check-cuda` holds some networks that reach them.
 _LAYER_WEIGHTS_PER_WARP = 256
 _WEIGHTS_PER_WARP = 1024
 _MOST_LAYERS = {1: 12, 2: 14, 4: 14, 8: 8, 16: 4}
@@ -137,30 +136,19 @@ def stacks_of(learner: Learner) -> dict[str, Stack]:
     }
 
 
-def warps(learner: Learner) -> int:
-    """How many groups of 32 threads share one pupil: as few as can hold it."""
-    layers = _layer_sizes(learner)
-    softmaxes = [
-        padded_width(network.target.width) ** 2
-        for network in learner.trained_networks().values()
-        if not isinstance(network.target, Bits)
-    ]
-    needed = max(max(layers + softmaxes) / _LAYER_WEIGHTS_PER_WARP, sum(layers) / _WEIGHTS_PER_WARP)
-    return padded_width(math.ceil(needed))
-
-
-def fits(learner: Learner) -> bool:
-    """Whether the weights, and each layer's outputs for the backward pass, can all stay in registers."""
-    layers, count = len(_layer_sizes(learner)), warps(learner)
-    return count in _MOST_LAYERS and layers <= _MOST_LAYERS[count]
-
-
-def _layer_sizes(learner: Learner) -> list[int]:
+def warps(learner: Learner) -> int | None:
+    """The fewest groups of 32 threads whose registers hold one pupil and its backward pass, if any do."""
     widths = [map(padded_width, stack.widths) for stack in stacks_of(learner).values()]
-    return [inputs * units for each in widths for inputs, units in itertools.pairwise(each)]
+    layers = [inputs * units for each in widths for inputs, units in itertools.pairwise(each)]
+    spaces = [network.target for network in learner.trained_networks().values()]
+    softmaxes = [padded_width(space.width) ** 2 for space in spaces if not isinstance(space, Bits)]
+    needed = max(max(layers + softmaxes) / _LAYER_WEIGHTS_PER_WARP, sum(layers) / _WEIGHTS_PER_WARP)
+    return next(
+        (count for count, most in _MOST_LAYERS.items() if count >= needed and len(layers) <= most), None
+    )
 
 
-def _triton_params(warps: int) -> Any:
+def _triton_params(warps: int | None) -> Any:
     from jax.experimental.pallas import triton
 
     return triton.CompilerParams(num_warps=warps, num_stages=1)

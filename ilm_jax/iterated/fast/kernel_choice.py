@@ -13,17 +13,17 @@ from jaxtyping import Array
 
 from ilm_jax import draws
 from ilm_jax.errors import SettingError, tell
-from ilm_jax.iterated.fast.batches import BatchTrainer, train_together
-from ilm_jax.iterated.fast.fixed_loops import FixedLanes
+from ilm_jax.iterated.fast.batches import BatchTrainer
+from ilm_jax.iterated.fast.fixed_loops import FixedLoops
 from ilm_jax.iterated.fast.recognise import as_stack
-from ilm_jax.iterated.learning import Learner, Training
+from ilm_jax.iterated.learning import Learner
 from ilm_jax.iterated.lessons import Pairs, Sizes, Syllabus
 from ilm_jax.iterated.networks import Agent
 from ilm_jax.iterated.spaces import Bits, Symbols
 from ilm_jax.tracing import Traced
 
 _LEAST_CAPABILITY = 8
-_TRIAL = Sizes(bottleneck=4, epochs=2, auto_size=4, auto_steps=2)
+TRIAL_SIZES = Sizes(bottleneck=4, epochs=2, auto_size=4, auto_steps=2)
 _TRIAL_PUPILS = 5
 _TRIAL_RATE = 0.25
 """Low enough that no activation magnifies rounding."""
@@ -59,7 +59,7 @@ def _unsuitable(learner: Learner, device: Any) -> str | None:
         return "it reads only bits and symbols"
     if any(task.through for task in learner.tasks):
         return "it cannot pass examples through other networks first"
-    if not kernel.fits(learner):
+    if kernel.warps(learner) is None:
         return "these networks are too large for a GPU's registers"
     return obstacle(device) if device.platform == "gpu" else None
 
@@ -86,9 +86,8 @@ def has_triton() -> bool:
 
 def _remembered_trial(learner: Learner, device: Any) -> str | None:
     """A trial takes seconds to compile, so its verdict stands for as long as the training is the same."""
-    learner = dataclasses.replace(learner, capacity=_TRIAL)
-    agent, syllabus = jax.eval_shape(functools.partial(_trial_pupil, learner), 0)
-    plain = Traced(lambda agent, syllabus: Training(learner, syllabus).run(agent), agent, syllabus)
+    learner = dataclasses.replace(learner, capacity=TRIAL_SIZES)
+    plain = Traced(functools.partial(_train_plainly, learner), *jax.eval_shape(lambda: trial_pupils(learner)))
     key = plain.identify().digest, device
     if key not in _verdicts:
         _verdicts[key] = _failed_trial(learner, device)
@@ -96,12 +95,18 @@ def _remembered_trial(learner: Learner, device: Any) -> str | None:
 
 
 def _failed_trial(learner: Learner, device: Any) -> str | None:
+    """Compares the weights and losses after a few ragged steps."""
     from ilm_jax.iterated.fast import kernel
 
+    def outcome(trainer: BatchTrainer) -> np.ndarray:
+        results = jax.jit(functools.partial(trainer, learner))(*pupils)
+        return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(results)])
+
     with jax.default_device(device):
-        expected = _trial(learner, functools.partial(train_together, training=FixedLanes))
+        pupils = jax.jit(lambda: trial_pupils(learner))()
+        expected = outcome(_train_plainly)
         try:
-            fused = _trial(learner, functools.partial(kernel.train_fused, interpret=device.platform == "cpu"))
+            fused = outcome(functools.partial(kernel.train_fused, interpret=device.platform == "cpu"))
         except Exception as error:  # Each compiler has errors of its own.
             return (
                 f"it failed to compile ({(str(error).strip() or type(error).__name__).splitlines()[0][:120]})"
@@ -111,21 +116,20 @@ def _failed_trial(learner: Learner, device: Any) -> str | None:
     return None
 
 
-def _trial(learner: Learner, trainer: BatchTrainer) -> np.ndarray:
-    """The weights and losses after a few ragged steps."""
-
-    def train(numbers: Array) -> tuple[Agent, Array]:
-        return trainer(learner, *jax.vmap(functools.partial(_trial_pupil, learner))(numbers))
-
-    results = jax.jit(train)(jnp.arange(_TRIAL_PUPILS))
-    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(results)])
+def _train_plainly(learner: Learner, agents: Agent, syllabi: Syllabus) -> tuple[Agent, Array]:
+    return jax.vmap(lambda agent, syllabus: FixedLoops(learner, syllabus).run(agent))(agents, syllabi)
 
 
-def _trial_pupil(learner: Learner, number: Array) -> tuple[Agent, Syllabus]:
-    key, networks = draws.substream(jax.random.key(0), number), learner.trained_networks()
+def trial_pupils(learner: Learner) -> tuple[Agent, Syllabus]:
+    networks, bottleneck = learner.trained_networks(), TRIAL_SIZES.bottleneck
     fewest = min(space.size for network in networks.values() for space in (network.source, network.target))
-    codes = draws.up_to(key, np.uint32(fewest - 1), _TRIAL.bottleneck)
-    pairs = Pairs(codes, codes[::-1])
-    sizes = jax.tree.map(jnp.int32, _TRIAL._replace(bottleneck=_TRIAL.bottleneck - number % 2))
-    agent = {name: network.naive_weights(key) for name, network in networks.items()}
-    return agent, Syllabus(draws.key_words(key), pairs, pairs, sizes, jnp.float32(_TRIAL_RATE))
+
+    def one_pupil(number: Array) -> tuple[Agent, Syllabus]:
+        key = draws.substream(jax.random.key(0), number)
+        codes = draws.up_to(key, np.uint32(fewest - 1), bottleneck)
+        pairs = Pairs(codes, codes[::-1])
+        sizes = jax.tree.map(jnp.int32, TRIAL_SIZES._replace(bottleneck=bottleneck - number % 2))
+        agent = {name: network.naive_weights(key) for name, network in networks.items()}
+        return agent, Syllabus(draws.key_words(key), pairs, pairs, sizes, jnp.float32(_TRIAL_RATE))
+
+    return jax.vmap(one_pupil)(jnp.arange(_TRIAL_PUPILS))
