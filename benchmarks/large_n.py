@@ -18,7 +18,9 @@ def evolved_agent(n: int, generations: int) -> Any:
     )
 
 
-def compare_obversion(table: Table, label: str, agent: Any, n: int, slice_size: int, block: int = 16) -> None:
+def compare_obversion(
+    table: Table, labels: list[str], agent: Any, n: int, slice_size: int, block: int = 16
+) -> None:
     """The baseline is timed on a slice of the meanings, less the fixed cost of decoding every signal."""
     decoder = [
         (agent["decoder"][layer]["kernel"], agent["decoder"][layer]["bias"]) for layer in ("hidden", "output")
@@ -28,14 +30,14 @@ def compare_obversion(table: Table, label: str, agent: Any, n: int, slice_size: 
         for size in (slice_size // 2, slice_size)
     )
     baseline = whole + (whole - half) * (2**n - slice_size) / (slice_size // 2)
-    table.compare([label], baseline, warm_seconds(lambda: ilm.language_of(agent), 1))
+    table.compare(labels, baseline, warm_seconds(lambda: ilm.language_of(agent), 1))
 
 
 def main() -> None:
     table = Table("full obversion", "plain JAX", "ours", "times faster")
     for n, generations in ((16, 1), (16, 10), (16, 100), (20, 30)):
         compare_obversion(
-            table, f"n = {n}, generation {generations}", evolved_agent(n, generations), n, 2 ** (30 - n)
+            table, [f"n = {n}, generation {generations}"], evolved_agent(n, generations), n, 2 ** (30 - n)
         )
 
     table = Table("work", "time")

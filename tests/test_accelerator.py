@@ -14,11 +14,14 @@ from ilm_jax import draws
 from ilm_jax.compiler import compiler_options
 from ilm_jax.iterated import communities, measures
 from ilm_jax.iterated.fast import kernel
-from ilm_jax.iterated.spaces import Bits
+from ilm_jax.iterated.fast.counting import count_pairs
+from ilm_jax.iterated.fast.tables import every_code
+from ilm_jax.iterated.spaces import Bits, Symbols
 from ilm_jax.model import with_target
 from ilm_jax.run import groups, plan
 from ilm_jax.run.machine import Machine
 from tools.absent_gpu import lower_chunk, trace_chunk
+from tools.check_cuda import Residual
 from tools.compiled_code import Schedule, Work, inner_loop_length
 
 pytestmark = pytest.mark.accelerator
@@ -27,6 +30,8 @@ MODELS = {
     "obverter": ilm.Obverter(n=20, measure_sample=0),
     "one_way": ilm.OneWay(n=5, initial="contact", agents=3, field_measures=True),
     "semi_supervised": ilm.SemiSupervised(n=20, hidden=30),
+    "a user's module": ilm.OneWay(n=5, encoder=Residual()),
+    "images": ilm.ImageModel(),
     "game": ilm.CategoryGame(),
 }
 
@@ -61,6 +66,15 @@ def test_an_accelerators_large_blocks_give_the_same_language(kind, sizes):
 
 def take_a_gpus_branches(patch):
     patch.setattr(jax.lax, "platform_dependent", lambda *operands, cpu, default: default(*operands))
+
+
+def test_a_large_table_is_counted_alike_without_a_loop(monkeypatch):
+    meanings, signals = Bits(13), Symbols(4, 3)
+    table = np.random.default_rng(0).integers(signals.size, size=meanings.size, dtype=np.uint32)
+    expected = count_pairs(jnp.arange(meanings.size, dtype=jnp.uint32), jnp.asarray(table), meanings, signals)
+    take_a_gpus_branches(monkeypatch)
+    counts = count_pairs(every_code(meanings), jnp.asarray(table), meanings, signals)
+    np.testing.assert_array_equal(counts, expected)
 
 
 def simulate_as_on_a_gpu(model, sweep=None, **options):
@@ -179,4 +193,4 @@ def test_the_inner_loop_is_found_in_machine_code():
 
 def test_the_accelerator_benchmark_runs_in_its_tiny_mode():
     output = python(ROOT / "benchmarks" / "accelerator.py", "--tiny")
-    assert "agrees" in output and "DISAGREES" not in output and "category game" in output
+    assert output.count("| agrees |  | agrees |") == 3 and "category game" in output
