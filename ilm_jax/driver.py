@@ -92,6 +92,8 @@ def simulate(
     machine = make_machine(device_count, threads)
     team = Team(distributed=hosts is not None)
     scan = Scan(grid, request, machine, kernel, team.size)
+    if skipped := grid.cells.count(None):
+        tell(f"Skipping {skipped} of {len(grid.cells)} points, as impossible. At the first, {grid.obstacle}")
     try:
         if folder is None:
             result = run_in_memory(scan, team, progress)
@@ -105,8 +107,8 @@ def simulate(
     if diverged := int(result["diverged"].sum()):
         advice = " A lower `learning_rate` may help." if "learning_rate" in grid.settings[0] else ""
         warnings.warn(
-            f"{diverged} of {result['diverged'].size} lineages diverged. They are marked as diverged, "
-            f"and not scored from then on.{advice}",
+            f"{diverged} of {(len(grid.cells) - skipped) * request.replicates} lineages diverged. "
+            f"They are marked as diverged, and not scored from then on.{advice}",
             IlmWarning,
             stacklevel=2,
         )

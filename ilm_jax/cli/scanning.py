@@ -91,10 +91,11 @@ def run_scan(
     result = simulate(model, sweep, hosts=Hosts(*addresses) if values.distributed else None, **options)
 
     from ilm_jax.analysis.summary import summarise
+    from ilm_jax.results.selection import skipped
 
     print(summarise(result))
     print(f"Took {time.monotonic() - started:.1f} s. Results and summary.png are in {options['out']}")
-    if result["diverged"].all():
+    if (result["diverged"] | skipped(result)).all():
         raise IlmError("Every lineage diverged, so there is nothing to score: lower `learning_rate`.")
 
 

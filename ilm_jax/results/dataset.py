@@ -9,10 +9,12 @@ import xarray as xr
 
 from ilm_jax.describe import Label, uniform
 from ilm_jax.store.ledger import Ledger
-from ilm_jax.store.manifest import DIVERGED, Manifest
+from ilm_jax.store.manifest import DIVERGED, SKIPPED, Manifest
 
 INTEGER = "integer"
 """The attribute of a variable whose floats all hold integers, or NaN."""
+CORRECTION = "correction"
+"""The attribute of a measure that is bias-corrected."""
 
 
 def to_dataset(ledger: Ledger, with_states: bool) -> xr.Dataset:
@@ -21,10 +23,14 @@ def to_dataset(ledger: Ledger, with_states: bool) -> xr.Dataset:
     clock, grid_shape = request.clock, tuple(map(len, manifest.axes.values()))
     taken = {*manifest.variables, *manifest.coordinates, *request.own_names()}
     axes = {_unclashed(name, taken): labels for name, labels in manifest.axes.items()}
+    is_skipped = np.array([point is None for point in manifest.cells])
 
     def variable(by_lineage: np.ndarray, *dims: str, **attrs: object) -> xr.Variable:
         by_point = by_lineage.reshape(len(manifest.ids), request.replicates, *by_lineage.shape[1:])
-        by_cell = by_point if len(manifest.cells) == len(by_point) else by_point[manifest.cells]
+        by_cell = by_point
+        if len(manifest.cells) > len(by_point):
+            by_cell = by_point[[point or 0 for point in manifest.cells]]
+            by_cell[is_skipped] = blank(by_cell.dtype)
         return xr.Variable(
             (*axes, "replicate", *dims), by_cell.reshape(grid_shape + by_cell.shape[1:]), attrs
         )
@@ -41,7 +47,10 @@ def to_dataset(ledger: Ledger, with_states: bool) -> xr.Dataset:
     variables[DIVERGED] = variable((ledger.values[DIVERGED] == 1).any(1))
     if request.goal in ledger.values:
         met = ledger.values[request.goal] == 1
-        variables[f"reached_{request.goal}"] = variable(_where_known(met.any(1), ledger))
+        reached = _where_known(met.any(1), ledger)
+        variables[f"reached_{request.goal}"] = variable(
+            reached.astype(float) if is_skipped.any() else reached
+        )
         first_time = np.where(met.any(1), ledger.times[met.argmax(1)], np.nan)
         variables[f"{request.goal}_{clock}"] = variable(first_time, **whole)
     if with_states:
@@ -57,16 +66,31 @@ def to_dataset(ledger: Ledger, with_states: bool) -> xr.Dataset:
         )
         for name, values in varying.items()
     }
+    if is_skipped.any():
+        following[SKIPPED] = (list(axes), is_skipped.reshape(grid_shape))
     coordinates = {
         dim: np.arange(labels.start, labels.stop) if isinstance(labels, range) else labels
         for dim, labels in manifest.coordinates.items()
     }
     attrs = {_unclashed(name, facts): value for name, value in constant.items()} | facts
-    return xr.Dataset(
+    result = xr.Dataset(
         variables,
         {**axes, "replicate": np.arange(request.replicates), clock: ledger.times, **coordinates, **following},
         {name: as_attribute(value) for name, value in attrs.items()},
     )
+    return with_corrections_marked(result)
+
+
+def with_corrections_marked(result: xr.Dataset) -> xr.Dataset:
+    for name, values in result.data_vars.items():
+        if f"raw_{name}" in result and f"naive_{name}" in (*result.attrs, *result.coords):
+            values.attrs[CORRECTION] = "(raw - naive) / (1 - naive)"
+    return result
+
+
+def blank(dtype: np.dtype) -> object:
+    """What stands in the place of a lineage that was not run."""
+    return {"f": np.nan, "i": -1, "u": 0, "b": False}.get(dtype.kind, "")
 
 
 def states_as_text(rows: np.ndarray) -> np.ndarray:
@@ -123,19 +147,26 @@ def _settings(ledger: Ledger, grid_shape: tuple[int, ...]) -> tuple[dict[str, La
     """Settings that are the same everywhere, and those that follow some axes."""
     manifest = ledger.manifest
     by_point = _by_point(manifest)
-    by_cell = [by_point[point] | shown for point, shown in zip(manifest.cells, manifest.shown, strict=True)]
+    cells = zip(manifest.cells, manifest.shown, strict=True)
+    by_cell = [by_point[point] | shown for point, shown in cells if point is not None]
+    is_run = np.array([point is not None for point in manifest.cells]).reshape(grid_shape)
     names = dict.fromkeys(name for cell in by_cell for name, value in cell.items() if value is not None)
     constant, varying = {}, {}
     for name in [name for name in names if name not in manifest.axes]:
-        labels = np.array(uniform([cell.get(name) for cell in by_cell]))
-        values = xr.Variable(manifest.axes, labels.reshape(grid_shape))
+        labels, found = np.unique(
+            np.array(uniform([cell.get(name) for cell in by_cell])), return_inverse=True
+        )
+        if len(labels) == 1:
+            constant[name] = labels.item()
+            continue
+        # Each cell's place among the labels. A skipped cell has -1, which agrees with any other.
+        places = xr.Variable(manifest.axes, np.full(grid_shape, -1))
+        places.values[is_run] = found
         for dim in manifest.axes:
-            if values.broadcast_equals(values[{dim: 0}]):
-                values = values[{dim: 0}]
-        if values.ndim:
-            varying[name] = values
-        else:
-            constant[name] = values.values.item()
+            if ((places == places.max(dim)) | (places < 0)).all():
+                places = places.max(dim)
+        labels = np.append(labels, np.array(blank(labels.dtype), labels.dtype))
+        varying[name] = places.copy(data=labels[places.values])
     return constant, varying
 
 

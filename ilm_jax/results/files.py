@@ -11,12 +11,12 @@ import xarray as xr
 from ilm_jax.atomic import replacing
 from ilm_jax.errors import FolderError, tell
 from ilm_jax.results import version_1
-from ilm_jax.results.dataset import INTEGER, to_dataset
+from ilm_jax.results.dataset import INTEGER, to_dataset, with_corrections_marked
 from ilm_jax.results.selection import scan_axes
 from ilm_jax.store.checkpoints import Checkpoints
 from ilm_jax.store.folder import Folder
 from ilm_jax.store.ledger import Ledger
-from ilm_jax.store.manifest import require_known_format
+from ilm_jax.store.manifest import SKIPPED, require_known_format
 
 _ROWS_AT_ONCE = 2**17
 _MOST_COLUMNS_EACH = 8
@@ -57,7 +57,7 @@ def read_results(path: Path) -> xr.Dataset | None:
     except (OSError, KeyError, ValueError):
         return None
     require_known_format(version, path)
-    return version_1.upgraded(result) if version == 1 else result
+    return with_corrections_marked(version_1.upgraded(result) if version == 1 else result)
 
 
 def write_results(result: xr.Dataset, path: Path) -> None:
@@ -95,7 +95,7 @@ def _columns(result: xr.Dataset, dims: list[str]) -> dict[str, xr.Variable]:
     columns = {name: result[name].variable for name in dims}
     for name, values in result.variables.items():
         own = [dim for dim in values.dims if dim not in dims]
-        if not own and name not in (*dims, "state_layout", "last_state", f"last_{clock}"):
+        if not own and name not in (*dims, SKIPPED, "state_layout", "last_state", f"last_{clock}"):
             columns[str(name)] = values
         elif len(own) == 1 and clock in values.dims and values.sizes[own[0]] <= _MOST_COLUMNS_EACH:
             for place, label in enumerate(result[own[0]].values):

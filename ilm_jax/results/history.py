@@ -17,7 +17,7 @@ from ilm_jax.languages.spoken import require_every_meaning
 from ilm_jax.languages.table import Language
 from ilm_jax.results.images import kept_images
 from ilm_jax.results.lineages import last_language, settings_of
-from ilm_jax.results.selection import one_lineage, scan_axes, some_points
+from ilm_jax.results.selection import one_lineage, scan_axes, skipped, some_points
 from ilm_jax.settings import whole
 
 _SETTLED_SHARE = 0.5
@@ -47,7 +47,7 @@ def language_at(result: xr.Dataset, generation: int | None = None, agent: int = 
 
 
 def keeps_languages(point: xr.Dataset) -> bool:
-    return "language" in point and str(settings_of(point).get("keep_languages")) in ("1", "True")
+    return "language" in point and str(settings_of(point).get("keep_languages")) in ("1", "1.0", "True")
 
 
 def kept_languages(lineage: xr.Dataset, agent: int = 0) -> dict[int, Language]:
@@ -76,9 +76,10 @@ def settling(result: xr.Dataset) -> xr.Dataset:
     by_point = [
         _settling(result.sel(where)).expand_dims({axis: [at] for axis, at in where.items()})
         for where in some_points(result, axes, result["diverged"].size)
+        if not skipped(result).sel(where).all()
     ]
     joined = xr.merge(by_point, join="outer", compat="no_conflicts")
-    return joined.sel({axis: result[axis].values for axis in axes})
+    return joined.reindex({axis: result[axis].values for axis in axes})
 
 
 def _settling(point: xr.Dataset) -> xr.Dataset:

@@ -11,6 +11,7 @@ import xarray as xr
 from jaxtyping import PyTree
 
 from ilm_jax.errors import SettingError
+from ilm_jax.store.manifest import SKIPPED
 from ilm_jax.store.states import nested, read_layout, unpack
 
 
@@ -30,6 +31,25 @@ def setting_of(result: xr.Dataset, name: str) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def run_fact(result: xr.Dataset, name: str, default: int | None = None) -> xr.DataArray:
+    """Something of a whole run's, such as its seed. In combined results it may follow an axis."""
+    if name in result.coords:
+        return result[name].reset_coords(drop=True)
+    return xr.DataArray(result.attrs[name] if default is None else result.attrs.get(name, default))
+
+
+def length_of(result: xr.Dataset) -> xr.DataArray:
+    """How long each run was asked to be."""
+    return run_fact(result, f"{result.attrs.get('clock', 'generation')}s")
+
+
+def skipped(result: xr.Dataset) -> xr.DataArray:
+    """For each lineage, whether it was not run: its point is impossible, or only another run has it."""
+    lineages = result["diverged"].reset_coords(drop=True)
+    nowhere = xr.zeros_like(lineages, bool)
+    return nowhere | result[SKIPPED].reset_coords(drop=True) if SKIPPED in result.coords else nowhere
+
+
 def goal_of(result: xr.Dataset) -> str | None:
     """The name of the goal, if it was measured anywhere."""
     goal = result.attrs.get("goal", "xcs")
@@ -38,7 +58,7 @@ def goal_of(result: xr.Dataset) -> str | None:
 
 def stops_early(result: xr.Dataset) -> bool:
     """Whether each lineage stopped at its goal, so that a mean at one time is of the slow ones only."""
-    return bool(result.attrs.get(f"stop_at_{goal_of(result)}"))
+    return bool((run_fact(result, f"stop_at_{goal_of(result)}", 0) == 1).any())
 
 
 def with_replicates(result: xr.Dataset) -> xr.Dataset:
@@ -83,18 +103,24 @@ def one_point(result: xr.Dataset, where: dict[str, Any]) -> xr.Dataset:
                 f"Choose one {name} from {_listing(values)}: as {name}={values[0]}, "
                 f"or with the flag `at={name}={values[0]}`."
             )
-    return result.isel(dict.fromkeys(scan_axes(result), 0))
+    return require_run(result.isel(dict.fromkeys(scan_axes(result), 0)))
 
 
 def one_lineage(result: xr.Dataset, where: dict[str, Any]) -> xr.Dataset:
     """A point of the scan and a replicate, the first unless another is named."""
-    return one_point(result, where).isel(replicate=0, missing_dims="ignore")
+    return require_run(one_point(result, where).isel(replicate=0, missing_dims="ignore"))
+
+
+def require_run(selection: xr.Dataset) -> xr.Dataset:
+    if skipped(selection).all():
+        raise SettingError("This part of the scan was skipped, so it has no results: choose another.")
+    return selection
 
 
 def last_state(result: xr.Dataset, **where: Any) -> PyTree:
     """One lineage's last state, as nested dictionaries of arrays."""
     lineage, clock = one_lineage(result, where), result.attrs["clock"]
-    if "last_state" not in lineage:
+    if "last_state" not in lineage or not lineage["last_state"].item():
         raise SettingError("These results have no last states yet: finish the run first.")
     last, chosen = lineage[f"last_{clock}"].item(), lineage[clock].max().item()
     if chosen < last or (chosen > last and clock not in lineage.dims):

@@ -13,6 +13,7 @@ import numpy as np
 from ilm_jax.describe import Label, Name, describe, describe_traced, label, uniform
 from ilm_jax.errors import SettingError
 from ilm_jax.model import Model, form_of, model_name, named
+from ilm_jax.run.corners import Corners, Places
 from ilm_jax.settings import default_of, impossible, is_traced, setting_fields
 from ilm_jax.store.manifest import Settings
 from ilm_jax.structure import comparable
@@ -37,8 +38,10 @@ class Grid:
     base: Model
     axes: dict[str, Axis]
     derived: dict[str, Callable[..., Any]]
-    cells: list[int] = dataclasses.field(default_factory=list)
-    """Which point each cell of the grid holds, in row-major order."""
+    cells: list[int | None] = dataclasses.field(default_factory=list)
+    """Which point each cell of the grid holds, in row-major order, or None if it is impossible."""
+    obstacle: str = ""
+    """Why the first impossible cell is so."""
     shown: list[Settings] = dataclasses.field(default_factory=list)
     """For each cell, the labels of its objects, and its presets, which resolving replaces."""
     points: list[Model] = dataclasses.field(default_factory=list)
@@ -83,13 +86,25 @@ def make_grid(base: Model, sweep: Sweep) -> Grid:
         if name != "model" or not choices:
             _require_setting(name, list(bases.values()) or [base])
 
-    builder = _Builder(Grid(base, axes, derived))
-    for places in itertools.product(*(axis.places for axis in axes.values())):
+    def model_at(places: Places) -> Model:
         chosen = {name: value for place in places for name, value in place.items()}
-        model = _apply(bases[id(chosen["model"])] if choices else base, chosen)
+        return _apply(bases[id(chosen["model"])] if choices else base, chosen)
+
+    def with_derived(model: Model) -> Model:
         for name, function in derived.items():
             model = _apply(model, {name: _derive(function, model)})
-        builder.add_cell(model)
+        return model
+
+    builder = _Builder(Grid(base, axes, derived))
+    corners = Corners(
+        [axis.places for axis in axes.values()], model_at, lambda one: with_derived(one).resolve()
+    )
+    for places in itertools.product(*corners.axes):
+        try:
+            builder.add_cell(with_derived(model_at(places)))
+        except SettingError as error:
+            corners.require_corner(places, error)
+            builder.skip_cell(str(error))
     return builder.grid
 
 
@@ -105,6 +120,11 @@ class _Builder:
             for name, axis in grid.axes.items()
             if axis.is_named or any(place[name] is None for place in axis.places)
         ]
+
+    def skip_cell(self, reason: str) -> None:
+        self.grid.cells.append(None)
+        self.grid.shown.append({})
+        self.grid.obstacle = self.grid.obstacle or reason
 
     def add_cell(self, model: Model) -> None:
         grid, point = self.grid, model.resolve()

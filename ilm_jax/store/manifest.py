@@ -18,7 +18,7 @@ from ilm_jax.errors import FolderError
 from ilm_jax.store.states import Layout, read_layout
 
 FORMAT_VERSION = 2
-DIVERGED = "diverged"
+DIVERGED, SKIPPED = "diverged", "skipped"
 
 Settings = dict[str, Label]
 Labels = Sequence[str | float]
@@ -58,7 +58,8 @@ class Request:
     def own_names(self) -> set[str]:
         """The variables and coordinates that the results have, whatever the model."""
         goal = (f"reached_{self.goal}", f"{self.goal}_{self.clock}") if self.goal else ()
-        return {"replicate", self.clock, f"last_{self.clock}", "last_state", "state_layout", DIVERGED, *goal}
+        last = (f"last_{self.clock}", "last_state", "state_layout")
+        return {"replicate", self.clock, *last, DIVERGED, SKIPPED, *goal}
 
 
 @dataclass
@@ -127,8 +128,8 @@ class Past:
 class Manifest:
     request: Request
     axes: dict[str, list[Label]]
-    cells: list[int]
-    """Which point each cell of the grid holds, in row-major order."""
+    cells: list[int | None]
+    """Which point each cell of the grid holds, in row-major order, or None if it is impossible."""
     shown: list[Settings]
     """For each cell, what the results show beside or in place of its point's settings."""
     ids: list[int]
