@@ -13,7 +13,7 @@ from ilm_jax.keys import streams
 from ilm_jax.languages.spoken import StoredAgent, language_of, library_model
 from ilm_jax.languages.table import Language
 from ilm_jax.results.images import image_speaker, kept_images
-from ilm_jax.results.selection import attachment, last_state, one_lineage, setting_of
+from ilm_jax.results.selection import attachment, last_state, one_lineage, run_fact, setting_of
 from ilm_jax.settings import whole
 
 _SPEECH_SETTINGS = ("n", "signal_n", "hidden", "depth", "activation", "values", "alphabet")
@@ -53,13 +53,16 @@ def populations(
     if game is None and attachment(lineage, OWN_START):
         raise SettingError("This game draws its own first population: pass it to populations(), as game=.")
     sizes = {name: setting_of(lineage, name) for name in ("agents", "labels", "dimensions")}
-    key = streams(int(result.attrs["seed"]), setting_of(lineage, "replicate")).init()
+    replicate = lineage["seed_replicate" if "seed_replicate" in lineage.coords else "replicate"].item()
+    key = streams(int(run_fact(lineage, "seed")), replicate).init()
     return jax.device_get((game or CategoryGame()).replace(**sizes).init(key)), Population(**state)
 
 
 def settings_of(lineage: xr.Dataset) -> dict[str, Any]:
     """The settings of results that are of one point."""
     single = {str(name): value.item() for name, value in lineage.coords.items() if not value.ndim}
+    # NaN and "" stand for a setting that only other points have.
+    single = {name: value for name, value in single.items() if value == value and value != ""}
     renamed = {name.removesuffix("_setting"): value for name, value in (lineage.attrs | single).items()}
     # An axis that a dict has named has its values beside its labels.
     values = {
