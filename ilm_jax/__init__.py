@@ -31,6 +31,7 @@ _EXPORTS = {
     "errors": ["FolderError", "IlmError", "IlmWarning", "LanguageError", "SettingError"],
     "driver": ["simulate"],
     "results.files": ["load"],
+    "results.combine": ["combine"],
     "run.hosts": ["Hosts"],
     "keys": ["streams"],
     "results.selection": ["last_state"],
@@ -51,7 +52,8 @@ _EXPORTS = {
     "analysis.summary": ["summarise"],
     "analysis.figures": ["plot", "save_figure"],
     "analysis.portraits": ["plot_languages", "plot_populations"],
-    "analysis.panels": ["draw_replicates", "draw_ribbon", "draw_series", "page"],
+    "analysis.panels": ["draw_replicates", "draw_ribbon", "draw_series"],
+    "analysis.pages": ["page"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

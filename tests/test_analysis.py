@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 import xarray as xr
 from matplotlib.colors import to_hex
-from scipy.stats import ttest_rel
-from support import Counter, Walk, simulate
+from scipy.stats import ttest_1samp, ttest_rel
+from support import ROOT, Counter, Walk, simulate
 
 import ilm_jax as ilm
 
@@ -65,7 +65,11 @@ def test_a_chain_is_drawn_as_thin_replicates_under_a_thick_mean():
     expected = {"expressivity": "#1f5fbf", "compositionality": "#f08c00", "stability": "#800000"}
     for panel, (name, colour) in zip(figure.axes, expected.items(), strict=True):
         *thin, mean = panel.lines
-        assert (panel.get_ylabel(), to_hex(mean.get_color()), len(thin)) == (name, colour, 25)
+        assert (panel.get_ylabel(), to_hex(mean.get_color()), len(thin)) == (
+            f"{name}\n(bias-corrected)",
+            colour,
+            25,
+        )
         assert mean.get_linewidth() > 3 * thin[0].get_linewidth()
         np.testing.assert_allclose(mean.get_ydata(), result[name].mean("replicate"))
     np.testing.assert_array_equal(
@@ -111,7 +115,7 @@ def test_a_thinned_summary_keeps_short_axes_whole():
 def test_lineages_that_stopped_early_are_never_drawn_as_a_mean_of_the_rest():
     result = simulate(Walk(), {"drift": [0.0, 1.0]}, replicates=3, generations=9, stop_at_xcs=True)
     assert [len(panel.lines) for panel in ilm.plot(result, measures=["move"]).axes] == [3, 3]
-    assert "capped at 9" in ilm.plot(result).axes[0].get_ylabel()
+    assert "capped at 9" in ilm.plot(result).axes[0].get_ylabel().replace("\n", " ")
     with pytest.raises(ilm.SettingError, match="one generation"):
         ilm.plot(result.sel(generation=5))
 
@@ -159,7 +163,7 @@ def test_a_mean_is_of_every_lineage_whatever_its_goal_is_called():
     row = summary_rows(result)[0]
     assert 10 < reached < 45 and row["reached far"] == f"{reached} of 50"
     assert row["steps"].startswith(f"{result['last_generation'].sel(drift=0.1).mean():.3f} (")
-    assert [panel.get_ylabel() for panel in ilm.plot(result).axes][::2] == [
+    assert [panel.get_ylabel().replace("\n", " ") for panel in ilm.plot(result).axes][::2] == [
         "generations to far, capped at 30",
         "steps at the end",
     ]
@@ -174,4 +178,50 @@ def test_a_users_measures_are_shown_beside_the_papers():
     shown = ["expressivity", "compositionality", "stability", "age"]
     (row,) = summary_rows(result)
     assert list(row)[:5] == [*shown, "reached XCS"] and row["age"] == "3.000 (0.000)"
-    assert [panel.get_ylabel() for panel in ilm.plot(result).axes] == shown
+    assert [panel.get_ylabel().split("\n")[0] for panel in ilm.plot(result).axes] == shown
+
+
+def test_bands_are_what_the_footnote_says():
+    numbers = np.random.default_rng(0).beta(0.3, 0.05, (3, 12))
+    numbers[1, 4] = np.nan
+    values = xr.DataArray(numbers, {"n": [1, 2, 3]}, ("n", "replicate"), "stability")
+    mean, sd = np.nanmean(numbers, 1), np.nanstd(numbers, 1, ddof=1)
+    expected = {
+        "quantiles": ("middle 80%", np.nanquantile(numbers, [0.1, 0.9], 1)),
+        "sd": ("standard deviation", [mean - sd, mean + sd]),
+        "interval": ("95%", ttest_1samp(numbers, 0, 1, nan_policy="omit").confidence_interval()),
+    }
+    for band, (words, edges) in expected.items():
+        figure, ((panel,),) = ilm.page(1, 1)
+        ilm.draw_ribbon(panel, values, **{} if band == "quantiles" else {"band": band})
+        across, up = panel.collections[0].get_paths()[0].vertices.T
+        np.testing.assert_allclose([[edge(up[across == n]) for n in (1, 2, 3)] for edge in (min, max)], edges)
+        assert words in figure.get_supxlabel() and (up.max() <= 1 or band != "quantiles")
+    with pytest.raises(ilm.SettingError, match="quantiles, interval, sd, none"):
+        ilm.draw_ribbon(panel, values, band="sem")
+
+
+def test_a_figure_is_ready_for_a_journal(tmp_path):
+    result = ilm.load(ROOT / "tests/fixtures/version_1/chain")
+    result["stability"].attrs["estimate"] = "from a sample"
+    figure = ilm.plot(result, "time", ["raw_expressivity", "expressivity", "stability"])
+    assert [(panel.texts[0].get_text(), panel.get_ylabel()) for panel in figure.axes[:3]] == [
+        ("A", "raw expressivity"),
+        ("B", "expressivity\n(bias-corrected)"),
+        ("C", "stability\n(bias-corrected, estimated)"),
+    ]
+    assert figure.get_figwidth() == 7
+    ilm.save_figure(figure, tmp_path / "ours.pdf")
+    figure.savefig(tmp_path / "plain.pdf")
+    for path in tmp_path.iterdir():
+        assert b"/FontFile2" in path.read_bytes() and b"/Type3" not in path.read_bytes()
+
+
+def test_many_series_are_one_collection_of_means():
+    result = simulate(Walk(), {"drift": np.arange(15.0)}, replicates=3, generations=9)
+    (panel,) = ilm.plot(result, "time", ["move"]).axes
+    (lines,) = panel.collections
+    np.testing.assert_allclose(
+        np.array(lines.get_segments())[..., 1], result["move"].mean("replicate")[:, 1:]
+    )
+    assert [label.get_text() for label in panel.get_legend().texts][::7] == ["0", "14"]

@@ -24,6 +24,10 @@ def command(line):
     [
         ("run --bottleneck=257", "--bottleneck=257 .* from 1 to 256"),
         ("run --n=4,8 --bottleneck=50", "--bottleneck=50 .* at --n=4"),
+        ("run --learning_rate=-1,1 --n=4,8 --bottleneck=10,100", "--learning_rate=-1 "),
+        ("run --activation=tanh,cube", "--activation=cube "),
+        ("run --model=obverter,semi_supervised --autoencoder=both,bothh", "--autoencoder=bothh "),
+        ("game --pv=0.6,0.7 --pq=0.5,0.6", "sum may be at most 1"),
         ("run --bottleneck=1.5", "--bottleneck=1.5 .* whole"),
         ("run --bottleneck=", "--bottleneck= "),
         ("run --bottleneck=50:10:5", "--bottleneck=50:10:5 is an empty range"),

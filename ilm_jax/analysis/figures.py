@@ -4,20 +4,40 @@ import io
 import itertools
 import math
 import os
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+import matplotlib
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from ilm_jax.analysis import panels, portraits
-from ilm_jax.analysis.summary import at_each_end, main_measures, measure_title, own_measures, scalar_measures
+from ilm_jax.analysis import pages, panels, portraits
+from ilm_jax.analysis.statistics import BANDS, DEFAULT_BAND
+from ilm_jax.analysis.summary import (
+    at_each_end,
+    last_time,
+    main_measures,
+    own_measures,
+    plain_title,
+    replicates_text,
+    scalar_measures,
+    skipped_points,
+)
 from ilm_jax.atomic import replacing
 from ilm_jax.errors import SettingError
-from ilm_jax.results.selection import goal_of, scan_axes, some_points, stops_early, with_replicates
+from ilm_jax.results.selection import (
+    goal_of,
+    length_of,
+    require_run,
+    scan_axes,
+    some_points,
+    stops_early,
+    with_replicates,
+)
 from ilm_jax.settings import impossible, one_of
 from ilm_jax.store.folder import FIGURE_FORMATS, FIGURE_MARK
 
@@ -25,7 +45,9 @@ KINDS = ("auto", "time", "loss", "language", "history", "images", "cube")
 _MOST_ROWS = 8
 
 
-def plot(result: xr.Dataset, kind: str = "auto", measures: Sequence[str] | None = None) -> Figure:
+def plot(
+    result: xr.Dataset, kind: str = "auto", measures: Sequence[str] | None = None, band: str = DEFAULT_BAND
+) -> Figure:
     """Draws results, or any selection from them.
 
     Args:
@@ -34,9 +56,12 @@ def plot(result: xr.Dataset, kind: str = "auto", measures: Sequence[str] | None 
             "language" is the first replicate's fact-by-word map, "history" that language forming,
             "images" what its last agent says and draws, and "cube" a game's prototypes.
         measures: The variables to draw, if not the main ones.
+        band: What surrounds a mean. "quantiles" is the middle 80% of replicates, "interval" a 95%
+            confidence interval of the mean, "sd" one standard deviation either side, and "none" nothing.
     """
     one_of("kind", kind, KINDS)
-    result = with_replicates(result)
+    one_of("band", band, BANDS)
+    result = require_run(with_replicates(result))
     result = result.isel({axis: 0 for axis in scan_axes(result) if result.sizes[axis] == 1})
     if kind in portraits.KINDS:
         if measures:
@@ -50,23 +75,20 @@ def plot(result: xr.Dataset, kind: str = "auto", measures: Sequence[str] | None 
         raise SettingError(f"These results cannot be drawn at one {clock}: leave the {clock} unselected.")
     figure: Figure
     if not values:
-        figure, ((panel,),) = panels.page(1, 1)
+        figure, ((panel,),) = pages.page(1, 1)
         panel.set_axis_off()
         panel.text(0.5, 0.5, "no scalar measure to draw", horizontalalignment="center")
     elif clock not in result.dims:
-        figure = _against_axes(values, axes)
+        figure = _against_axes(values, axes, band)
     elif kind == "time" or not axes or (stopped_early and measures):
-        figure = _against_time(values, axes, with_mean=not stopped_early)
+        figure = _against_time(values, axes, band, with_mean=not stopped_early)
     elif stopped_early:
-        figure = _against_axes(_outcomes(result), axes)
+        figure = _against_axes(_outcomes(result), axes, band)
     elif len(axes) == 1 and not panels.is_numeric(result[axes[0]]):
-        figure = _against_time(values, axes, with_mean=True)
+        figure = _against_time(values, axes, band)
     else:
-        latest = max(0, int(result[f"last_{clock}"].max()))
-        figure = _against_axes([value.sel({clock: latest}, method="nearest") for value in values], axes)
-        if len(axes) == 1:
-            _add_earlier_time(figure, values, clock, latest)
-    figure.suptitle(_title(result), fontsize="medium")
+        figure = _at_the_end(result, values, axes, band)
+    figure.suptitle(textwrap.fill(_title(result), int(14 * figure.get_figwidth())), fontsize="small")
     return figure
 
 
@@ -75,17 +97,17 @@ def save_figure(figure: Figure, path: str | os.PathLike[str], creator: str = FIG
     path = Path(path)
     if (file_format := path.suffix[1:].lower()) not in FIGURE_FORMATS:
         raise impossible("out", path, "a file name that ends in .png, .pdf or .svg, or .gif for a history")
-    with replacing(path) as draft:
+    with replacing(path) as draft, matplotlib.rc_context(pages.TRUE_TYPE):
         if file_format == "gif":
             _save_animation(figure, draft, creator)
         else:
-            figure.savefig(draft, format=file_format, dpi=150, metadata={"Creator": creator})
+            figure.savefig(draft, format=file_format, dpi=200, metadata={"Creator": creator})
 
 
 def _save_animation(figure: Figure, path: Path, creator: str) -> None:
-    if not isinstance(figure, panels.Page) or figure.frames is None:
+    if not isinstance(figure, pages.Page) or figure.frames is None:
         raise SettingError("Only `kind=history` can be a GIF: choose that, or save this as png, pdf or svg.")
-    first, *later = (Image.open(io.BytesIO(panels.as_png(frame))).convert("RGB") for frame in figure.frames())
+    first, *later = (Image.open(io.BytesIO(pages.as_png(frame))).convert("RGB") for frame in figure.frames())
     milliseconds = [300] * len(later) + [2000]
     first.save(
         path,
@@ -99,48 +121,46 @@ def _save_animation(figure: Figure, path: Path, creator: str) -> None:
 
 
 def _variable(result: xr.Dataset, name: str) -> xr.DataArray:
-    return result[one_of("measures", name, scalar_measures(result))].assign_attrs(
-        long_name=measure_title(result, name)
-    )
+    return result[one_of("measures", name, scalar_measures(result))].assign_attrs(long_name=plain_title(name))
 
 
 def _outcomes(result: xr.Dataset) -> list[xr.DataArray]:
     """Of lineages that stopped at their goal: when, how many, and a user's measures there."""
     clock, goal = result.attrs["clock"], str(goal_of(result))
-    limit, reached, title = result.attrs[f"{clock}s"], result[f"reached_{goal}"], measure_title(result, goal)
+    limit, reached, title = length_of(result), result[f"reached_{goal}"], plain_title(goal)
     ended = (reached == 1) | result["diverged"] | (result[f"last_{clock}"] == limit)
-    capped = result[f"{goal}_{clock}"].fillna(limit).where(ended)
+    capped = result[f"{goal}_{clock}"].fillna(limit).where(ended & reached.notnull())
     share = reached.where(ended).mean("replicate").expand_dims("replicate", -1)
-    own = {
-        f"{measure_title(result, name)} at the end": at_each_end(result, name)
-        for name in own_measures(result)
-    }
-    titled = {f"{clock}s to {title}, capped at {limit}": capped, f"share that reached {title}": share, **own}
+    own = {f"{plain_title(name)} at the end": at_each_end(result, name) for name in own_measures(result)}
+    caps = " or ".join(map(str, np.unique(limit)))
+    titled = {f"{clock}s to {title}, capped at {caps}": capped, f"share that reached {title}": share, **own}
     return [values.assign_attrs(long_name=title) for title, values in titled.items()]
 
 
-def _rows(values: list[xr.DataArray], axes: list[str]) -> tuple[Figure, list[tuple[Any, xr.DataArray]]]:
+def _rows(values: list[xr.DataArray], axes: list[str]) -> tuple[Figure, list[tuple[Axes, xr.DataArray]]]:
     """A column for each measure, and a row for each place along the axes that a panel cannot show."""
     places = some_points(values[0], axes, _MOST_ROWS)
-    figure, grid = panels.page(len(places), len(values))
+    # Four measures make a square, and more go in threes.
+    columns = len(values) if axes or len(values) < 4 else 2 if len(values) == 4 else 3
+    figure, grid = pages.page(-(-len(places) * len(values) // columns), columns)
     if (count := math.prod(values[0].sizes[axis] for axis in axes)) > len(places):
-        figure.supxlabel(f"{len(places)} of {count} rows are shown", fontsize="small")
+        figure.note(f"{len(places)} of {count} rows are shown.")
     cells = []
-    for row, where in zip(grid, places, strict=True):
-        for panel, value in zip(row, values, strict=False):
-            panel.set_title(
-                ", ".join(f"{axis} = {panels.text(at)}" for axis, at in where.items()), fontsize="small"
-            )
-            cells.append((panel, value.sel(where)))
+    for panel, (where, value) in zip(grid.flat, itertools.product(places, values), strict=False):
+        title = ", ".join(f"{axis} = {panels.text(at)}" for axis, at in where.items())
+        panel.set_title(textwrap.fill(title, 30), fontsize="small")
+        cells.append((panel, value.sel(where)))
+    for panel in grid.flat[len(cells) :]:
+        panel.remove()
     return figure, cells
 
 
-def _against_time(values: list[xr.DataArray], axes: list[str], with_mean: bool) -> Figure:
+def _against_time(values: list[xr.DataArray], axes: list[str], band: str, with_mean: bool = True) -> Figure:
     as_series = axes[:1] if with_mean else []
     figure, cells = _rows(values, axes[len(as_series) :])
     for panel, value in cells:
         if as_series:
-            panels.draw_series(panel, value, axes[0])
+            panels.draw_series(panel, value, axes[0], band)
         else:
             panels.draw_replicates(panel, value, with_mean)
     if as_series:
@@ -148,7 +168,7 @@ def _against_time(values: list[xr.DataArray], axes: list[str], with_mean: bool) 
     return figure
 
 
-def _against_axes(values: list[xr.DataArray], axes: list[str]) -> Figure:
+def _against_axes(values: list[xr.DataArray], axes: list[str], band: str) -> Figure:
     # Numbers go across; names, such as hedges or models, become series.
     axes = sorted(axes, key=lambda axis: (panels.is_numeric(values[0][axis]), values[0].sizes[axis]))
     shown = axes[-2:]
@@ -156,34 +176,53 @@ def _against_axes(values: list[xr.DataArray], axes: list[str]) -> Figure:
     figure, cells = _rows(values, axes[:-2])
     for (panel, value), whole in zip(cells, itertools.cycle(values)):
         if len(shown) == 1:
-            panels.draw_ribbon(panel, value)
+            panels.draw_ribbon(panel, value, band=band)
         elif as_series:
-            panels.draw_series(panel, value, shown[0])
+            panels.draw_series(panel, value, shown[0], band)
         else:
             means = whole.mean("replicate").fillna(0)
             panels.draw_heat_map(
                 panel, value.transpose(*shown, ...), (min(0, means.min().item()), max(1, means.max().item()))
             )
             panel.set_title(
-                "\n".join(filter(None, [panels.text(value.attrs["long_name"]), panel.get_title()])),
-                fontsize="medium",
+                "\n".join(filter(None, [panels.axis_title(value), panel.get_title()])), fontsize="small"
             )
     if as_series:
         _legend(figure, shown[0])
     return figure
 
 
+def _at_the_end(result: xr.Dataset, values: list[xr.DataArray], axes: list[str], band: str) -> Figure:
+    clock = result.attrs["clock"]
+    if len(np.unique(last_time(result))) > 1:
+        ends = [at_each_end(result, str(value.name)).assign_attrs(value.attrs) for value in values]
+        figure = _against_axes(ends, axes, band)
+        pages.note(figure.axes[0], f"Each run is shown at its own last {clock}.")
+        return figure
+    latest = max(0, int(result[f"last_{clock}"].max()))
+    figure = _against_axes([value.sel({clock: latest}, method="nearest") for value in values], axes, band)
+    if len(axes) == 1:
+        _add_earlier_time(figure, values, clock, latest)
+    else:
+        shown = result[clock].sel({clock: latest}, method="nearest").item()
+        pages.note(figure.axes[0], f"All are at {clock} {shown}.")
+    return figure
+
+
 def _add_earlier_time(figure: Figure, values: list[xr.DataArray], clock: str, latest: int) -> None:
     for panel, value in zip(figure.axes, values, strict=True):
         earlier = value.sel({clock: 0.3 * latest}, method="nearest")
-        panel.lines[0].set_label(str(latest))
-        if 0 < earlier[clock] < latest:
+        last = value[clock].sel({clock: latest}, method="nearest").item()
+        panel.lines[0].set_label(str(last))
+        if 0 < earlier[clock] < last:
             panels.draw_ribbon(panel, earlier, label=str(earlier[clock].item()), dashed=True)
     _legend(figure, clock)
 
 
 def _legend(figure: Figure, title: str) -> None:
-    figure.axes[0].legend(title=panels.text(title), frameon=False, fontsize="small", title_fontsize="small")
+    """At the end of the first row."""
+    first_row = [panel for panel in figure.axes if (spec := panel.get_subplotspec()) and spec.is_first_row()]
+    pages.add_legend(first_row[-1], panels.text(title))
 
 
 def _title(result: xr.Dataset) -> str:
@@ -198,9 +237,11 @@ def _title(result: xr.Dataset) -> str:
         for name in names
         if known.get(name, "") != "" and known[name] == known[name]
     ]
-    parts.append(f"{result.sizes['replicate']} replicate{'s' * (result.sizes['replicate'] > 1)}")
+    parts.append(replicates_text(result))
     if diverged := int(np.sum(result["diverged"].values)):
         parts.append(f"{diverged} diverged")
+    if count := skipped_points(result):
+        parts.append(f"{count} point{'s' * (count > 1)} skipped")
     if not result.attrs["finished"]:
         parts.append("unfinished")
     return panels.text(", ".join(parts))

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
-from ilm_jax.analysis import panels
+from ilm_jax.analysis import pages
 from ilm_jax.errors import SettingError
 from ilm_jax.languages.scores import fact_word_map
 from ilm_jax.languages.table import Language, digits_of
@@ -18,7 +18,6 @@ from ilm_jax.results.selection import one_lineage
 
 _COLUMNS, _MOST_SNAPSHOTS, _MOST_FRAMES = 6, 12, 100
 _MOST_MEANINGS_DRAWN = 256
-_PAGE_WIDTH = 7.0
 
 
 def plot_history(result: xr.Dataset) -> Figure:
@@ -32,7 +31,7 @@ def plot_history(result: xr.Dataset) -> Figure:
         raise SettingError("No generation of this lineage has been saved yet: let the run go on.")
     shown = _early_ones_first(list(languages), _MOST_SNAPSHOTS)
     rows = -(-len(shown) // _COLUMNS)
-    figure = panels.Page(figsize=(_PAGE_WIDTH, 1.35 * rows + 2.1), layout="constrained")
+    figure = pages.Page(figsize=(pages.FULL_WIDTH, 1.35 * rows + 2.1), layout="constrained")
     above, below = figure.subfigures(2, squeeze=False, height_ratios=[1.35 * rows + 0.3, 1.8]).flat
     grid = above.subplots(rows, min(len(shown), _COLUMNS), squeeze=False, sharex=True, sharey=True)
     for panel in grid.flat[len(shown) :]:
@@ -43,6 +42,8 @@ def plot_history(result: xr.Dataset) -> Figure:
         panel.label_outer()
     above.colorbar(image, ax=grid, label=map_title(languages[shown[0]]), shrink=0.9)
     _draw_stability(below.subplots(), lineage, languages)
+    for panel in figure.axes:
+        pages.small_print(panel)
     figure.frames = lambda: _frames(languages)
     return figure
 
@@ -92,7 +93,7 @@ def _frames(languages: dict[int, Language]) -> Iterator[Figure]:
     """One figure, drawn anew for each generation: the table of signals, beside its fact-by-word map."""
     first = next(iter(languages.values()))
     meanings = _some_meanings(first)
-    figure, ((table_panel, map_panel),) = panels.page(1, 2)
+    figure, ((table_panel, map_panel),) = pages.page(1, 2, letters=False)
     table = table_panel.imshow(
         np.zeros((len(meanings), first.signal_n)),
         "Greys" if first.alphabet == 2 else "viridis",

@@ -7,7 +7,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
-from ilm_jax.analysis import panels
+from ilm_jax.analysis import pages
 from ilm_jax.errors import SettingError
 from ilm_jax.images.excerpts import real_examples
 from ilm_jax.languages.spoken import speaker_for
@@ -44,7 +44,7 @@ def plot_images(result: xr.Dataset) -> Figure:
     signals, effects = say(examples), word_effects(draw, say(None), speaker.alphabet)
     columns = max(len(examples), min(speaker.signal_n, 16), 6)
     heights = 2 * _PANEL_INCHES + 0.55, len(effects) * _PANEL_INCHES + 0.55
-    figure = panels.Page(figsize=(columns * _PANEL_INCHES + 0.4, sum(heights)), layout="constrained")
+    figure = pages.Page(figsize=(columns * _PANEL_INCHES + 0.4, sum(heights)), layout="constrained")
     above, below = figure.subfigures(2, squeeze=False, height_ratios=heights).flat
 
     title = f"Generation {lineage['last_generation'].item()}: images, signals, and what is drawn from those"

@@ -11,7 +11,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ilm_jax.analysis import panels
+from ilm_jax.analysis import pages, panels
 from ilm_jax.analysis.history import draw_fact_word_map, map_title, plot_history
 from ilm_jax.analysis.images import plot_images
 from ilm_jax.category.game import Population
@@ -27,18 +27,17 @@ _MOST_CURVES = 100
 
 def plot_languages(languages: Mapping[str, Any]) -> Figure:
     """A fact-by-word map of each titled language. A compositional one has one strong cell in each row."""
-    figure, (row,) = panels.page(1, len(languages))
-    figure.set_size_inches(2.4 * len(languages) + 1.2, 2.8)
+    figure, (row,) = pages.page(1, len(languages))
     for panel, (title, language) in zip(row, languages.items(), strict=True):
         image = draw_fact_word_map(panel, as_language(language))
-        panel.set_title(panels.text(title))
-    figure.colorbar(image, ax=row, label=map_title(as_language(language)))
+        panel.set_title(panels.text(title), fontsize="small")
+    pages.small_print(figure.colorbar(image, ax=row, label=map_title(as_language(language))).ax)
     return figure
 
 
 def plot_populations(populations: Mapping[str, Population]) -> Figure:
     """Each titled population's prototypes, in their own colours. Only three dimensions are drawn."""
-    figure = panels.Page(figsize=(3.8 * len(populations), 3.8), layout="constrained")
+    figure = pages.Page(figsize=(3.5 * len(populations), 3.5), layout="constrained")
     # Negations can push a prototype out of the cube.
     coordinates = np.concatenate([np.ravel(population.prototypes) for population in populations.values()])
     limits, ticks = (min(0, coordinates.min()), max(1, coordinates.max())), [0, 0.5, 1]
@@ -50,7 +49,9 @@ def plot_populations(populations: Mapping[str, Population]) -> Figure:
         panel.scatter(*points.T, c=points.clip(0, 1), s=7, depthshade=False, linewidths=0)
         panel.set(xticks=ticks, yticks=ticks, zticks=ticks, xlim=limits, ylim=limits, zlim=limits)
         panel.set(title=panels.text(title), xlabel="red", ylabel="green", zlabel="blue")
-        panel.zaxis.labelpad = 8
+        pages.small_print(panel)
+        panel.zaxis.label.set_fontsize(panel.xaxis.label.get_fontsize())
+        panel.zaxis.labelpad = 4
         panel.set_box_aspect((1, 1, 1), zoom=0.85)
     return figure
 
@@ -64,19 +65,20 @@ def _plot_loss(result: xr.Dataset) -> Figure:
     if not loss.size:
         raise SettingError("No pupil has finished training, so there are no losses to plot yet.")
     loss = loss.isel(generation=slice(None, None, -(-loss.sizes["generation"] // _MOST_CURVES)))
-    figure, (row,) = panels.page(1, loss.sizes["network"])
+    figure, (row,) = pages.page(1, loss.sizes["network"])
     shades = ScalarMappable(Normalize(1, result["generation"].max().item()), colormaps["coolwarm"])
     for panel, network in zip(row, loss["network"].values, strict=True):
         for curve in loss.sel(network=network):
             panel.plot(curve["epoch"], curve, color=shades.to_rgba(curve["generation"].item()), linewidth=1)
+        panel.set_title(panels.text(network).replace("_", " "), fontsize="small")
         panel.set(
-            title=panels.text(network).replace("_", " "),
             xlabel="epoch",
             ylabel="loss per example",
             ylim=(0, None),
         )
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
-    figure.colorbar(shades, ax=row, label="generation")
+    pages.small_print(figure.colorbar(shades, ax=row, label="generation").ax)
+    figure.note("Each line is one generation's mean over replicates.")
     return figure
 
 

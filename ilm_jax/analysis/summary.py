@@ -1,9 +1,20 @@
 """A run's outcome in a few lines."""
 
+import numpy as np
 import xarray as xr
 
 from ilm_jax.analysis.statistics import standard_deviation
-from ilm_jax.results.selection import goal_of, scan_axes, some_points, stops_early, with_replicates
+from ilm_jax.results.selection import (
+    goal_of,
+    length_of,
+    require_run,
+    run_fact,
+    scan_axes,
+    skipped,
+    some_points,
+    stops_early,
+    with_replicates,
+)
 
 _MOST_ROWS = 16
 _HEADLINES = (
@@ -44,8 +55,12 @@ def main_measures(result: xr.Dataset) -> list[str]:
     return headlines + own_measures(result) or scalars
 
 
+def plain_title(name: str) -> str:
+    return name.upper() if name in ("apd", "alo", "xcs") else name.replace("_", " ")
+
+
 def measure_title(result: xr.Dataset, name: str) -> str:
-    title = name.upper() if name in ("apd", "alo", "xcs") else name.replace("_", " ")
+    title = plain_title(name)
     return f"{title} (estimated)" if name in result and "estimate" in result[name].attrs else title
 
 
@@ -54,48 +69,73 @@ def at_each_end(result: xr.Dataset, name: str) -> xr.DataArray:
     clock, values = result.attrs["clock"], result[name]
     if clock not in values.dims:
         return values
-    if not stops_early(result):
-        return values.isel({clock: -1})
-    last = values[clock].max()
-    end = result[f"{goal_of(result)}_{clock}"].fillna(last).clip(max=last)
-    return values.where(values[clock] == end).max(clock).assign_attrs(values.attrs)
+    end = last_time(result)
+    if stops_early(result):
+        stops = run_fact(result, f"stop_at_{goal_of(result)}") == 1
+        end = np.fmin(result[f"{goal_of(result)}_{clock}"].where(stops), end)
+    places = np.searchsorted(values[clock].values, end.values).clip(max=values.sizes[clock] - 1)
+    return values.isel({clock: xr.Variable(end.dims, places)}).drop_vars(clock)
+
+
+def last_time(result: xr.Dataset) -> xr.DataArray:
+    """The last time that is selected, or each run's own last if that is sooner."""
+    return length_of(result).clip(max=result[result.attrs["clock"]].max().item())
+
+
+def replicates_text(result: xr.Dataset) -> str:
+    counts = (~skipped(result)).sum("replicate").values
+    fewest, most = counts[counts > 0].min(initial=counts.max()), counts.max()
+    return f"{fewest} to " * bool(fewest < most) + f"{most} replicate" + "s" * bool(most != 1)
+
+
+def skipped_points(result: xr.Dataset) -> int:
+    return int(skipped(result).all("replicate").sum())
 
 
 def summarise(result: xr.Dataset) -> str:
     """For each point: the mean and standard deviation at the last time, and the time to the goal."""
-    result, clock = with_replicates(result), result.attrs["clock"]
-    time = result[clock].values.flat[-1].item()
+    result, clock = require_run(with_replicates(result)), result.attrs["clock"]
+    ends, is_skipped = np.unique(last_time(result)), skipped(result)
     if not stops_early(result):
         measures = main_measures(result)
     else:
         measures = own_measures(result) if clock in result.dims else []
+    # A lineage may lose its goal again, unless it stops there.
+    with_now = goal_of(result) in result and not stops_early(result)
     rows = []
     for where in some_points(result, scan_axes(result), _MOST_ROWS):
-        point = result.sel(where)
+        is_run = ~is_skipped.sel(where).values
+        point = result.sel(where).isel(replicate=is_run if is_run.any() else slice(None))
+        time = int(last_time(point).max())
         means = [
             (measure_title(result, name), _mean_and_spread(at_each_end(point, name))) for name in measures
         ]
-        rows.append([*where.items(), *means, *_goal_columns(point, time).items()])
+        columns = [*[(clock, time)] * (len(ends) > 1), *means, *_goal_columns(point, time, with_now).items()]
+        if not is_run.any():
+            columns = [(title, "" if place else "skipped") for place, (title, _) in enumerate(columns)]
+        rows.append([*where.items(), *columns])
     cells = [[title for title, _ in rows[0]], *([str(value) for _, value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
-    count = result.sizes["replicate"]
-    replicates = f"{count} replicate{'s' * (count > 1)}"
+    replicates = replicates_text(result)
+    when = f"{clock} {ends[0]}" if len(ends) == 1 else f"each run's last {clock}"
     if not measures:
-        heading = f"Out of {replicates}, by {clock} {time}:"
+        heading = f"Out of {replicates}, by {when}:"
     elif stops_early(result):
-        heading = f"Mean (sd) of {replicates}, each where it stopped, by {clock} {time}:"
+        heading = f"Mean (sd) of {replicates}, each where it stopped, by {when}:"
     else:
-        heading = f"Mean (sd) of {replicates}, at {clock} {time}:"
+        heading = f"Mean (sd) of {replicates}, at {when}:"
     lines = [heading, *table]
-    if (points := result["diverged"].size // count) > len(rows):
+    if (points := result["diverged"].size // result.sizes["replicate"]) > len(rows):
         lines.append(f"These are {len(rows)} of the scan's {points} points.")
+    if count := skipped_points(result):
+        lines.append(f"Skipped {count} of the {points} points.")
     if not result.attrs["finished"]:
         lines.append("The run is unfinished, so some lineages have not got this far.")
     if diverged := int(result["diverged"].sum()):
         lines.append(
-            f"{diverged} of {result['diverged'].size} lineages diverged, and are left out of the means."
+            f"{diverged} of {int((~is_skipped).sum())} lineages diverged, and are left out of the means."
         )
     return "\n".join(lines)
 
@@ -108,7 +148,7 @@ def _mean_and_spread(values: xr.DataArray) -> str:
     return f"{values.mean().item():.3f}{spread}" + f" of {count}" * (count < values.size)
 
 
-def _goal_columns(point: xr.Dataset, time: int) -> dict[str, str]:
+def _goal_columns(point: xr.Dataset, time: int, with_now: bool) -> dict[str, str]:
     if (goal := goal_of(point)) is None:
         return {}
     clock, title, count = point.attrs["clock"], measure_title(point, goal), point.sizes["replicate"]
@@ -116,8 +156,7 @@ def _goal_columns(point: xr.Dataset, time: int) -> dict[str, str]:
     first = first.where(first <= time, float("inf"))
     median = first.median().item()
     columns = {f"reached {title}": f"{int((first <= time).sum())} of {count}"}
-    # A lineage may lose its goal again, unless it stops there.
-    if goal in point and not stops_early(point):
+    if with_now:
         now = at_each_end(point, goal)
         columns[f"{title} now"] = f"{int(now.sum())} of {int(now.count())}"
     columns[f"median {clock}"] = f"{median:g}" if median <= time else f"over {time}"

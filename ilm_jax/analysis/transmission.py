@@ -6,7 +6,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ilm_jax.analysis import panels
+from ilm_jax.analysis import pages, panels
 from ilm_jax.errors import SettingError
 from ilm_jax.languages.cells import levels
 
@@ -38,7 +38,7 @@ def plot_scores(scores: pd.DataFrame, along: str | None = None) -> Figure:
     labels = [", ".join(map(str, row)) for row in scores[chain_columns].to_numpy(object)]
     chains = dict.fromkeys(labels)
     many = len(chains) > _MOST_NAMED
-    figure, (row,) = panels.page(1, len(_TITLES))
+    figure, (row,) = pages.page(1, len(_TITLES))
     for panel, (measure, title) in zip(row, _TITLES.items(), strict=True):
         for number, (label, values) in enumerate(scores[measure].groupby(np.array(labels), sort=False)):
             panel.plot(
@@ -60,7 +60,7 @@ def plot_scores(scores: pd.DataFrame, along: str | None = None) -> Figure:
     row[1].axhline(_CHANCE_Z, color="0.5", linestyle=":", linewidth=1)
     if chain_columns and not many:
         title = panels.text(", ".join(map(str, chain_columns)))
-        row[-1].legend(title=title, frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+        pages.add_legend(row[-1], title)
     return figure
 
 

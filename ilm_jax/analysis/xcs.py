@@ -8,7 +8,7 @@ import xarray as xr
 
 from ilm_jax.analysis.statistics import standard_deviation
 from ilm_jax.errors import SettingError
-from ilm_jax.results.selection import goal_of, setting_of
+from ilm_jax.results.selection import goal_of, length_of, setting_of
 
 
 class Line(NamedTuple):
@@ -28,14 +28,14 @@ def generations_to_xcs(result: xr.Dataset) -> xr.Dataset:
     All are NaN at a point whose measures are sampled, where XCS cannot be known.
     """
     capped, (reached, times) = _capped(result), _first_times(result)
-    median = times.fillna(np.inf).median("replicate")
+    median = times.fillna(np.inf).where(reached.notnull()).median("replicate")
     return xr.Dataset(
         {
             "reached": reached.mean("replicate"),
-            "mean": times.mean("replicate", skipna=False),
+            "mean": times.mean("replicate").where(reached.mean("replicate") == 1),
             "median": median.where(np.isfinite(median)),
             "capped_mean": capped.mean("replicate"),
-            "standard_error": standard_deviation(capped) / np.sqrt(result.sizes["replicate"]),
+            "standard_error": standard_deviation(capped) / np.sqrt(capped.count("replicate").clip(1)),
         }
     )
 
@@ -72,9 +72,12 @@ def fit_bottleneck_line(
                 f"At `n={n}`, "
                 "the line needs a scan over `bottleneck` alone in which some lineage reaches XCS."
             )
-        capped = _capped(result).transpose("bottleneck", "replicate").values
-        count = capped.shape[1]
-        means = capped @ rng.multinomial(count, np.full(count, 1 / count), resamples).T
+        capped = _capped(result).transpose("bottleneck", "replicate").dropna("replicate", how="all")
+        count = capped.sizes["replicate"]
+        weights = rng.multinomial(count, np.full(count, 1 / count), resamples).T
+        # A bottleneck that was skipped is never the best.
+        totals, counts = capped.fillna(0).values @ weights, capped.notnull().values @ weights
+        means = np.where(counts > 0, totals / counts.clip(1), np.inf)
         bests.append([best.item(), *result["bottleneck"].values[means.argmin(0)]])
     slopes, intercepts = np.polyfit(sizes, np.array(bests), 1)
     slope_interval, intercept_interval = (
@@ -98,4 +101,4 @@ def _first_times(result: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray]:
 
 def _capped(result: xr.Dataset) -> xr.DataArray:
     reached, times = _first_times(result)
-    return times.fillna(result.attrs[f"{result.attrs.get('clock', 'generation')}s"]).where(reached.notnull())
+    return times.fillna(length_of(result)).where(reached.notnull())

@@ -18,7 +18,7 @@ from ilm_jax import __version__, errors
 _COMMANDS = {
     "run": "Run an iterated learning model.",
     "game": "Play the category game with hedged assertions.",
-    "plot": "Draw a run's results.",
+    "plot": "Draw a run's results, or compare several runs.",
     "score": "Measure the language in a CSV file.",
     "export": "Write an evolved language to a CSV file.",
 }
@@ -73,7 +73,8 @@ def dispatch(arguments: list[str]) -> None:
         operands = values(arguments)[1:]
     except (flags.Error, UnicodeDecodeError) as error:
         raise errors.SettingError(f"{str(error).rstrip('.')}. See ilm-jax {name} --help.") from None
-    if len(operands) != len(command.OPERANDS):
+    required = [name for name in command.OPERANDS if not name.startswith("[")]
+    if len(operands) < len(required) or (len(operands) > len(required) == len(command.OPERANDS)):
         got = f", but got {' '.join(operands)}" if operands else ""
         raise errors.SettingError(f"Expected {_synopsis(name, command)}{got}.")
     command.execute(values, arguments, *operands)
