@@ -28,6 +28,7 @@ _LARGEST_EMBEDDED = 2**14
 _MOST_TRACES = 10_000
 _edition = jax.make_user_context()
 _device_copies: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
+_copying = threading.Lock()
 
 
 class Edition:
@@ -157,7 +158,8 @@ def leaf_names(tree: PyTree) -> list[str]:
 
 def _device_copy(array: Any, device: Any) -> Array:
     """One copy for all the programs that read it, which later changes to the array cannot reach."""
-    key = array_digest(array), device
-    if (copy := _device_copies.get(key)) is None:
-        copy = _device_copies[key] = jax.device_put(array, device, may_alias=False).block_until_ready()
+    key = array_digest(array), device or jax.config.values["jax_default_device"] or jax.local_devices()[0]
+    with _copying:
+        if (copy := _device_copies.get(key)) is None:
+            copy = _device_copies[key] = jax.device_put(array, device, may_alias=False).block_until_ready()
     return copy
