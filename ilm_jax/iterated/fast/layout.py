@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import jax
 
-from ilm_jax.iterated.fast.recognise import MOST_NARROW_WEIGHTS, as_stack
+from ilm_jax.iterated.fast.recognise import as_stack
 from ilm_jax.iterated.learning import Learner
 from ilm_jax.iterated.lessons import Sizes
 
 FEWEST_LANES = 16
+_LARGEST_IN_LANES = 2**12
+"""With a layer of this many weights, a pupil takes as long alone as it does in a full tile of lanes."""
 
 
 class Layout(NamedTuple):
@@ -48,7 +50,7 @@ def lay_out(
     counts = [math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes)]
     stacks = list(map(as_stack, networks))
     largest = max(counts, default=0)
-    is_wide = largest > MOST_NARROW_WEIGHTS
+    is_wide = largest > _LARGEST_IN_LANES
     lanes = 1 if is_wide else 64 if largest <= 600 else 32 if largest <= 2000 else FEWEST_LANES
     return Layout(
         capacity,

@@ -21,7 +21,7 @@ from ilm_jax.iterated.networks import ACTIVATIONS, Activation, Network, Weights,
 Layer = dict[str, Array]
 """A dense layer's "kernel" and "bias"."""
 
-MOST_NARROW_WEIGHTS = 2**13
+_MOST_NARROW_WEIGHTS = 2**13
 
 
 class Stack(NamedTuple):
@@ -36,7 +36,7 @@ class Stack(NamedTuple):
     @property
     def is_wide(self) -> bool:
         """Whether matrix products would beat sums that are written out term by term."""
-        return max(inputs * units for inputs, units in itertools.pairwise(self.widths)) > MOST_NARROW_WEIGHTS
+        return max(inputs * units for inputs, units in itertools.pairwise(self.widths)) > _MOST_NARROW_WEIGHTS
 
     def layers(self, weights: Weights) -> list[Layer]:
         return [functools.reduce(lambda node, name: node[name], path, weights) for path in self.paths]

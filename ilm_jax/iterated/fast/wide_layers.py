@@ -87,6 +87,8 @@ def _dense_backward(saved: tuple[WideLayer, Array], delta: Array) -> tuple[WideL
     (layer, x), delta = saved, computed_once(delta)
     passed_back = _times(layer.kernel, delta, axis=int(not layer.is_transposed))
     if not layer.held:
+        # Otherwise XLA may update the kernel before this has read it, and so have to copy it.
+        delta, passed_back = computed_once((delta, passed_back))
         kernel = jnp.outer(delta, x) if layer.is_transposed else jnp.outer(x, delta)
         return layer.replace(kernel=kernel, bias=delta), passed_back, None
     passed_back += _times(layer.held.inputs, _times(layer.held.steps, delta, axis=1), axis=0)
