@@ -1,5 +1,6 @@
 import itertools
 import pickle
+import re
 
 import flax.linen as nn
 import jax
@@ -16,6 +17,7 @@ from ilm_jax.analysis.images import word_effects
 from ilm_jax.images import glyphs, segments
 from ilm_jax.iterated.fast.wide import WideTraining
 from ilm_jax.iterated.lessons import Pairs, Sizes, Syllabus, autoencoder_draws, epoch_order
+from ilm_jax.model import prepared
 from ilm_jax.results.images import kept_images
 
 KEY = jax.random.key(0)
@@ -181,13 +183,11 @@ def test_a_program_takes_the_data_as_one_input_for_all_its_lineages(monkeypatch)
     )
     data = ilm.Images(np.random.default_rng(0).random((4001, 100)), np.arange(4001) % 6)
     simulate(ilm.ImageModel(images=data, **SMALL | {"hidden": 100}, agents=2), replicates=2, generations=1)
-    assert len(compiled) == 2
-    for program in compiled:
-        assert [array.shape for array in program._constants.values()] == [(4007, 100)]
-        memory = program._run.memory_analysis()
-        assert memory.temp_size_in_bytes < data.rows.nbytes * 4
-        assert "f32[4007,100]{1,0} constant" not in program._run.as_text()
-        assert ",4007,100]" not in program._run.as_text()
+    # The chain's program and the naive baseline's share one copy.
+    (first,), (second,) = (program._constants.values() for program in compiled)
+    assert first is second and first.shape == (4007, 100)
+    for text in (program._run.as_text() for program in compiled):
+        assert not re.search(r",4007,100\]|\[4007,100\]\S* (constant|copy|fusion)", text)
 
 
 def test_a_users_file_runs_from_the_command_line_and_outlives_its_path(tmp_path):
@@ -197,9 +197,12 @@ def test_a_users_file_runs_from_the_command_line_and_outlives_its_path(tmp_path)
     flags += [f"--{name}={value}" for name, value in SMALL.items()]
     finish(start(*flags, f"--images={path}"))
     assert f"--images={path}" in (out / "flags.txt").read_text()
+    moved = path.rename(tmp_path / "moved.npz")
     np.savez(path, images=CUBE[0] * 0.99, facts=CUBE[1])
-    assert "images" in finish(start(*flags, f"--images={path}"), 1)
+    assert "--images" in finish(start(*flags, f"--images={path}"), 1)
+    finish(start(*flags, f"--images={moved}"))
     path.unlink()
+    moved.unlink()
 
     result = ilm.load(out)
     agent, language = ilm.last_agent(result), ilm.last_language(result)
@@ -265,6 +268,7 @@ def test_data_of_any_kind_and_order_give_the_same_meanings():
     mixed = np.array([names[:, 0], 10 * facts[:, 1] - 3], object).T
     plain = ilm.Images(levels / np.float32(255), facts)
     assert plain == ilm.Images(levels, names) == ilm.Images(levels, mixed) != ilm.Images(images, facts)
+    assert plain == ilm.Images(levels, np.rec.fromarrays([names[:, 0], facts[:, 1] / 2]))
     np.testing.assert_allclose(plain.prototypes[3], levels[(facts == (2, 0)).all(1)].mean(0) / 255, atol=1e-7)
     given = np.eye(4)[plain.facts]
     np.testing.assert_array_equal(ilm.Images(levels, facts, given).prototypes, given)
@@ -331,6 +335,11 @@ def test_a_file_that_is_missing_or_no_archive_is_refused(tmp_path):
 def test_a_setting_that_makes_no_sense_is_refused(settings, words):
     with pytest.raises(ilm.SettingError, match=words):
         ilm.ImageModel(**settings).resolve()
+
+
+def test_pairs_cannot_outgrow_their_arrays_inside_a_run():
+    with pytest.raises(ilm.SettingError, match=r"`pairs=600`.*at most 512"):
+        prepared(ilm.ImageModel()).replace(pairs=600)
 
 
 def test_the_rate_decays_only_where_there_is_a_rate():

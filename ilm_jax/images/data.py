@@ -128,6 +128,7 @@ def _as_rows(images: np.ndarray) -> np.ndarray:
 
 def _numbered_facts(given: ArrayLike, count: int) -> np.ndarray:
     facts = _array("facts", given)
+    facts = np.array(facts.tolist(), object) if facts.dtype.names else facts
     facts = facts[:, None] if facts.ndim == 1 else facts
     if facts.ndim != 2 or len(facts) != count or not 1 <= facts.shape[1] <= MOST_FACTS:
         raise SettingError(
@@ -135,7 +136,8 @@ def _numbered_facts(given: ArrayLike, count: int) -> np.ndarray:
             f"1 to {MOST_FACTS} facts for each image."
         )
     if facts.dtype == object:  # As a data frame of mixed columns is.
-        facts = np.column_stack([np.where(column == column, _numbers(column), np.nan) for column in facts.T])
+        numbers = np.column_stack(list(map(_numbers, facts.T)))
+        facts = np.where(facts == facts, numbers, np.nan)
     if facts.dtype.kind == "f":
         for place in np.flatnonzero(~np.isfinite(facts).all(1))[:1]:
             raise SettingError(f"facts[{place}] holds a NaN or an infinity: fill it in, or remove its image.")

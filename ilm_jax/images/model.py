@@ -7,7 +7,7 @@ Between an image and its signal lies a *thought*, a few numbers from 0 to 1:
 """
 
 import dataclasses
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import flax.linen as nn
 import jax
@@ -20,6 +20,7 @@ from ilm_jax.images import checks, excerpts, segments
 from ilm_jax.images.data import Images
 from ilm_jax.images.glyphs import Glyphs
 from ilm_jax.images.space import Pictures
+from ilm_jax.iterated import part_checks
 from ilm_jax.iterated.agents import respond
 from ilm_jax.iterated.chain import Chain
 from ilm_jax.iterated.learning import Task
@@ -151,6 +152,12 @@ class ImageModel(Chain):
             result["raw_segment_compositionality"] = raw
             result["segment_compositionality"] = bias_corrected(raw, segments.random_score(self.signal_n))
         return result
+
+    def replace(self, **settings: object) -> Self:
+        model = super().replace(**settings)
+        if "pairs" in settings and target_of(model).padding is not None:
+            part_checks.check_size("pairs", model.pairs, model.capacity.bottleneck)
+        return model
 
     def hints(self) -> Hints:
         hints = super().hints()

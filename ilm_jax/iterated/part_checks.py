@@ -26,8 +26,12 @@ def known(sizes: list[Sizes]) -> list[Sizes]:
 
 def check_capacity(changes: Mapping[str, object], capacity: Sizes) -> None:
     for name, most in capacity._asdict().items():
-        if isinstance(size := changes.get(name), int) and size > most:
-            raise impossible(name, size, f"at most {most} inside a run, or give the model a larger `{name}`")
+        check_size(name, changes.get(name), most)
+
+
+def check_size(name: str, size: object, most: int) -> None:
+    if isinstance(size, int) and size > most:
+        raise impossible(name, size, f"at most {most} inside a run, or give the model a larger `{name}`")
 
 
 def checked_length(codes: Array, capacity: Sizes, size: str, method: str) -> Array:
