@@ -6,7 +6,7 @@ CUDA_VENV ?= $(VENV)-cuda
 FIGURES = fig4 fig5 fig7 fig8 fig9 fig10 fig11 fig_s1 one_way hedges
 STUDIES = autoencoders contact communities long_signals own_language field_measures \
 	large_semi_supervised large_obverter contrastive inheritance peers ring_game meta_parameters \
-	many_values noise irregular
+	many_values noise irregular images
 
 .PHONY: demo test lint check-cuda figures studies notebooks $(FIGURES) $(STUDIES)
 # Each script already uses every core.

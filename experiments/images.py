@@ -1,0 +1,29 @@
+"""Lee, Bullock and Houghton's glyphs: 10 words at the usual noise, and 7 or 12 at a heavier one."""
+
+import common
+from common import sized
+
+import ilm_jax as ilm
+
+HEAVIER_NOISE = {"dimming": 0.1, "shift": 0.5, "rotation": 0.1}
+CONDITIONS = {
+    "k10": ("k = 10, usual noise", ilm.ImageModel(signal_n=10)),
+    "k7": ("k = 7, heavier noise", ilm.ImageModel(signal_n=7).replace(**HEAVIER_NOISE)),
+    "k12": ("k = 12, heavier noise", ilm.ImageModel(signal_n=12).replace(**HEAVIER_NOISE)),
+}
+MEASURES = ("raw_expressivity", "segment_compositionality", "raw_stability")
+
+
+def main() -> None:
+    results = {
+        title: common.simulate(
+            name, model.replace(epochs=sized(15, 1)), replicates=10, generations=sized(40, 1)
+        )
+        for name, (title, model) in CONDITIONS.items()
+    }
+    common.save(common.replicate_rows(results, MEASURES))
+    common.save(ilm.plot(next(iter(results.values())), "images"), "_agent")
+
+
+if __name__ == "__main__":
+    common.start(main)
