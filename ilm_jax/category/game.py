@@ -19,7 +19,7 @@ from ilm_jax.category.measures import alo, apd
 from ilm_jax.category.settings import GameSettings
 from ilm_jax.folds import take
 from ilm_jax.hints import Hints, Measures
-from ilm_jax.model import compiled, target_of
+from ilm_jax.model import compiled
 from ilm_jax.overrides import overridden
 
 ASSERTIONS = ["very", "plain", "quite", "not very", "not plain", "not quite"]
@@ -138,13 +138,7 @@ class CategoryGame(GameSettings):
         return jnp.array([self.very_scale, 1, self.quite_scale], jnp.float32)
 
     def hints(self) -> Hints:
-        # An accelerator may sum APD and ALO in another order, and a user's own steps may sum anything.
-        is_batch_invariant = target_of(self).on_cpu and overridden(type(self)) <= {
-            "measure",
-            "resolve",
-            "hints",
-        }
-        hints = fast.game_hints(self.agents, self.labels, self.dimensions, is_batch_invariant)
+        hints = fast.game_hints(self, self.agents, self.labels, self.dimensions)
         own_start = {OWN_START: "yes"} if overridden(type(self)) & {"init", "newborn_labels"} else {}
         return dataclasses.replace(hints, labels={"assertion": ASSERTIONS}, attachments=lambda _: own_start)
 

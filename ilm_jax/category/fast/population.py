@@ -14,6 +14,8 @@ from ilm_jax import draws
 from ilm_jax.category.labels import Label, distance
 from ilm_jax.folds import computed_once, put, take
 from ilm_jax.hints import Hints
+from ilm_jax.model import Model, target_of
+from ilm_jax.overrides import overridden
 
 T = TypeVar("T")
 Records = Float[Array, "agent label dimension+1"]
@@ -154,8 +156,10 @@ def if_any(
     return lax.platform_dependent(state, cpu=if_due, default=once)
 
 
-def game_hints(agents: int, labels: int, dimensions: int, is_batch_invariant: bool) -> Hints:
+def game_hints(game: Model, agents: int, labels: int, dimensions: int) -> Hints:
     records = agents * labels
+    # An accelerator may sum APD and ALO in another order, and a user's own steps may sum anything.
+    is_batch_invariant = target_of(game).on_cpu and overridden(type(game)) <= {"measure", "resolve", "hints"}
     return Hints(
         cost=records,
         cpu_batch=max(1, 4000 // records),

@@ -8,6 +8,7 @@ import jax
 from ilm_jax.iterated.fast.recognise import as_stack
 from ilm_jax.iterated.learning import Learner
 from ilm_jax.iterated.lessons import Sizes
+from ilm_jax.model import Target
 
 FEWEST_LANES = 16
 _LARGEST_IN_LANES = 2**12
@@ -36,14 +37,14 @@ class Layout(NamedTuple):
 
 
 def lay_out(
-    learner: Learner, sizes: list[Sizes], noises: list[float], zipfs: list[float], on_cpu: bool
+    learner: Learner, sizes: list[Sizes], noises: list[float], zipfs: list[float], hardware: Target
 ) -> Layout:
     bottleneck, epochs, auto_size, auto_steps = (
         max(1, *map(int, column)) for column in zip(*sizes, strict=True)
     )
     # Round sizes let a run with a slightly different bottleneck reuse the compiled program.
     # An accelerator's loops run over the padding too, so it gets less.
-    unit = padded_width(bottleneck) if on_cpu else max(1, padded_width(bottleneck) // 16)
+    unit = padded_width(bottleneck) if hardware.on_cpu else max(1, padded_width(bottleneck) // 16)
     capacity = Sizes(bottleneck + -bottleneck % unit, epochs, padded_width(auto_size), auto_steps)
     networks = learner.trained_networks().values()
     shapes = [jax.eval_shape(network.naive_weights, jax.random.key(0)) for network in networks]
