@@ -25,8 +25,8 @@ def exact_scores(result: xr.Dataset) -> pd.DataFrame:
         return [ilm.expressivity(pupil), ilm.compositionality(pupil), ilm.stability(pupil, tutor)]
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        naive = ilm.Obverter(n=n, measure_sample=0).baseline(pool.map)
         scores = pd.DataFrame(pool.map(score, replicates), pd.Index(replicates, name="replicate"), common.XCS)
+    naive = ilm.Obverter(n=n, measure_sample=0).baseline()
     for name in common.XCS:
         scores[f"raw_{name}"] = scores[name]
         scores[name] = ilm.bias_corrected(scores[name].to_numpy(), naive[name])

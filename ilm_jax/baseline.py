@@ -1,7 +1,9 @@
 """The means that a model's `Hints.baseline` asks for."""
 
 import functools
+import os
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -18,15 +20,16 @@ Mapper = Callable[[Callable[[int], list[Array]], Iterable[int]], Iterable[list[A
 _known: Recent[Means] = Recent(4096)
 
 
-def baseline_means(model: Model, mapper: Mapper = map) -> Means:
-    """The mean of each value over all the draws. Pass a thread pool's `map` to use several cores."""
+def baseline_means(model: Model) -> Means:
+    """The mean of each value over all the draws."""
     model = prepared(model)
     baseline = model.hints().baseline
     if baseline is None:
         return {}
     with Edition().tracing():
         sampler = Sampler(baseline, model)
-    return sampler.means(model, mapper)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return sampler.means(model, pool.map)
 
 
 class Sampler:
