@@ -81,7 +81,8 @@ def seconds_a_step(model: ilm.Model, short: int, long: int, **options: Any) -> f
     """The difference of two warm calls, which leaves out the time that each spends tracing the model."""
 
     def run(length: int) -> None:
-        ilm.simulate(model, progress=False, **{f"{model.clock}s": length}, **options)
+        options[f"{model.clock}s"] = length
+        ilm.simulate(model, progress=False, **options)
 
     overhead = warm_seconds(partial(run, short), 1)
     whole = seconds(partial(run, long))

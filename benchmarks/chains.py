@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+from typing import Any
 
 from baselines import jax_chain
 from timing import Table, seconds, simulate_seconds, start, warm_seconds
@@ -13,7 +14,7 @@ LINEAGES, EPOCHS = 128, 30
 
 def main() -> None:
     table = Table("model", "baseline", "its time a lineage-generation", "ours", "times faster")
-    cases = [
+    cases: list[tuple[type[ilm.Chain], Any, int, int, int]] = [
         (ilm.SemiSupervised, jax_chain.semi_supervised, 8, 75, 10),
         (ilm.SemiSupervised, jax_chain.semi_supervised, 16, 160, 4),
         (ilm.Obverter, jax_chain.obverter, 8, 50, 100),

@@ -47,7 +47,7 @@ _MOST_ROWS = 8
 
 def plot(
     result: xr.Dataset, kind: str = "auto", measures: Sequence[str] | None = None, band: str = DEFAULT_BAND
-) -> Figure:
+) -> pages.Page:
     """Draws results, or any selection from them.
 
     Args:
@@ -73,7 +73,6 @@ def plot(
     stopped_early = stops_early(result)
     if clock not in result.dims and (stopped_early or not axes or kind == "time"):
         raise SettingError(f"These results cannot be drawn at one {clock}: leave the {clock} unselected.")
-    figure: Figure
     if not values:
         figure, ((panel,),) = pages.page(1, 1)
         panel.set_axis_off()
@@ -137,7 +136,7 @@ def _outcomes(result: xr.Dataset) -> list[xr.DataArray]:
     return [values.assign_attrs(long_name=title) for title, values in titled.items()]
 
 
-def _rows(values: list[xr.DataArray], axes: list[str]) -> tuple[Figure, list[tuple[Axes, xr.DataArray]]]:
+def _rows(values: list[xr.DataArray], axes: list[str]) -> tuple[pages.Page, list[tuple[Axes, xr.DataArray]]]:
     """A column for each measure, and a row for each place along the axes that a panel cannot show."""
     places = some_points(values[0], axes, _MOST_ROWS)
     # Four measures make a square, and more go in threes.
@@ -155,7 +154,9 @@ def _rows(values: list[xr.DataArray], axes: list[str]) -> tuple[Figure, list[tup
     return figure, cells
 
 
-def _against_time(values: list[xr.DataArray], axes: list[str], band: str, with_mean: bool = True) -> Figure:
+def _against_time(
+    values: list[xr.DataArray], axes: list[str], band: str, with_mean: bool = True
+) -> pages.Page:
     as_series = axes[:1] if with_mean else []
     figure, cells = _rows(values, axes[len(as_series) :])
     for panel, value in cells:
@@ -168,7 +169,7 @@ def _against_time(values: list[xr.DataArray], axes: list[str], band: str, with_m
     return figure
 
 
-def _against_axes(values: list[xr.DataArray], axes: list[str], band: str) -> Figure:
+def _against_axes(values: list[xr.DataArray], axes: list[str], band: str) -> pages.Page:
     # Numbers go across; names, such as hedges or models, become series.
     axes = sorted(axes, key=lambda axis: (panels.is_numeric(values[0][axis]), values[0].sizes[axis]))
     shown = axes[-2:]
@@ -192,12 +193,12 @@ def _against_axes(values: list[xr.DataArray], axes: list[str], band: str) -> Fig
     return figure
 
 
-def _at_the_end(result: xr.Dataset, values: list[xr.DataArray], axes: list[str], band: str) -> Figure:
+def _at_the_end(result: xr.Dataset, values: list[xr.DataArray], axes: list[str], band: str) -> pages.Page:
     clock = result.attrs["clock"]
     if len(np.unique(last_time(result))) > 1:
         ends = [at_each_end(result, str(value.name)).assign_attrs(value.attrs) for value in values]
         figure = _against_axes(ends, axes, band)
-        pages.note(figure.axes[0], f"Each run is shown at its own last {clock}.")
+        figure.note(f"Each run is shown at its own last {clock}.")
         return figure
     latest = max(0, int(result[f"last_{clock}"].max()))
     figure = _against_axes([value.sel({clock: latest}, method="nearest") for value in values], axes, band)
@@ -205,7 +206,7 @@ def _at_the_end(result: xr.Dataset, values: list[xr.DataArray], axes: list[str],
         _add_earlier_time(figure, values, clock, latest)
     else:
         shown = result[clock].sel({clock: latest}, method="nearest").item()
-        pages.note(figure.axes[0], f"All are at {clock} {shown}.")
+        figure.note(f"All are at {clock} {shown}.")
     return figure
 
 

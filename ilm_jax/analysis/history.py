@@ -20,7 +20,7 @@ _COLUMNS, _MOST_SNAPSHOTS, _MOST_FRAMES = 6, 12, 100
 _MOST_MEANINGS_DRAWN = 256
 
 
-def plot_history(result: xr.Dataset) -> Figure:
+def plot_history(result: xr.Dataset) -> pages.Page:
     """Snapshots of one lineage's language, above which of its meanings each pupil kept.
 
     Saved as a GIF, the figure plays through the generations.

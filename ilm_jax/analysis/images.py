@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure, SubFigure
+from matplotlib.figure import SubFigure
 
 from ilm_jax.analysis import pages
 from ilm_jax.errors import SettingError
@@ -21,7 +21,7 @@ _MOST_CONTEXTS, _MOST_SYMBOLS = 256, 8
 _CHANNELS = (3, 4)
 
 
-def plot_images(result: xr.Dataset) -> Figure:
+def plot_images(result: xr.Dataset) -> pages.Page:
     """Some images, the last agent's signals for them, what it draws from those, and what each word means."""
     lineage = one_lineage(result, {})
     if (images := kept_images(lineage)) is None:

@@ -48,7 +48,7 @@ def as_png(figure: Figure) -> bytes:
 
 
 def page(rows: int, columns: int, letters: bool = True) -> tuple[Page, np.ndarray]:
-    """A figure with a grid of plain panels. One column fills a journal's column, and two or three its page."""
+    """A grid of plain panels. One column fills a journal's column, and two or three its page."""
     width = _COLUMN_WIDTH if columns == 1 else FULL_WIDTH * max(1, columns / 3)
     height = (_ROW_HEIGHT if columns > 2 else 1.15 * _ROW_HEIGHT) * rows + 0.45
     figure = Page(figsize=(width, height), layout="constrained")

@@ -159,7 +159,8 @@ def _skipped(values: xr.DataArray) -> xr.DataArray:
 
 
 def _mark_skipped(panel: Axes, across: Any, up: np.ndarray, **style: Any) -> None:
-    panel.plot(across, up, "x", **{"markersize": 4, "markeredgewidth": 0.7} | style)
+    style.setdefault("markersize", 4)
+    panel.plot(across, up, "x", markeredgewidth=0.7, **style)
     note(panel, "A cross marks a point that was skipped.")
 
 

@@ -8,7 +8,6 @@ import xarray as xr
 from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ilm_jax.analysis import pages, panels
@@ -25,7 +24,7 @@ _MOST_PROTOTYPES = 5000
 _MOST_CURVES = 100
 
 
-def plot_languages(languages: Mapping[str, Any]) -> Figure:
+def plot_languages(languages: Mapping[str, Any]) -> pages.Page:
     """A fact-by-word map of each titled language. A compositional one has one strong cell in each row."""
     figure, (row,) = pages.page(1, len(languages))
     for panel, (title, language) in zip(row, languages.items(), strict=True):
@@ -35,7 +34,7 @@ def plot_languages(languages: Mapping[str, Any]) -> Figure:
     return figure
 
 
-def plot_populations(populations: Mapping[str, Population]) -> Figure:
+def plot_populations(populations: Mapping[str, Population]) -> pages.Page:
     """Each titled population's prototypes, in their own colours. Only three dimensions are drawn."""
     figure = pages.Page(figsize=(3.5 * len(populations), 3.5), layout="constrained")
     # Negations can push a prototype out of the cube.
@@ -56,7 +55,7 @@ def plot_populations(populations: Mapping[str, Population]) -> Figure:
     return figure
 
 
-def _plot_loss(result: xr.Dataset) -> Figure:
+def _plot_loss(result: xr.Dataset) -> pages.Page:
     if "loss" not in result:
         raise SettingError("These results have no losses to plot: choose another `kind`.")
     loss = one_point(result, {})["loss"].mean("replicate")
@@ -87,7 +86,7 @@ def _when(result: xr.Dataset) -> str:
     return f"generation {result['generation'].item()}" if is_chosen else "last generation"
 
 
-KINDS: dict[str, Callable[[xr.Dataset], Figure]] = {
+KINDS: dict[str, Callable[[xr.Dataset], pages.Page]] = {
     "loss": _plot_loss,
     "language": lambda result: plot_languages({_when(result): language_at(result)}),
     "history": plot_history,

@@ -72,7 +72,7 @@ def at_each_end(result: xr.Dataset, name: str) -> xr.DataArray:
     end = last_time(result)
     if stops_early(result):
         stops = run_fact(result, f"stop_at_{goal_of(result)}") == 1
-        end = np.fmin(result[f"{goal_of(result)}_{clock}"].where(stops), end)
+        end = xr.apply_ufunc(np.fmin, result[f"{goal_of(result)}_{clock}"].where(stops), end)
     places = np.searchsorted(values[clock].values, end.values).clip(max=values.sizes[clock] - 1)
     return values.isel({clock: xr.Variable(end.dims, places)}).drop_vars(clock)
 

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ilm_jax.analysis import pages, panels
@@ -20,7 +19,7 @@ _CHANCE_Z = 1.645
 _MOST_NAMED = 10
 
 
-def plot_scores(scores: pd.DataFrame, along: str | None = None) -> Figure:
+def plot_scores(scores: pd.DataFrame, along: str | None = None) -> pages.Page:
     """Draws what `score` returned with `along`, or some rows of it, with a line for each chain.
 
     Args:

@@ -82,7 +82,9 @@ class ChainSettings(Model):
     alphabet: int = setting(None, "Symbols that a word can be. Default: as many as values.", static=True)
     noise: float = setting(0.0, "The chance that each word of a taught signal is misheard.")
     zipf: float = setting(0.0, "Above 0, meaning k comes up in proportion to (k + 1)^-zipf.")
-    frequencies: Frequencies | None = setting(None, "A file of how often each meaning comes up.", static=True)
+    frequencies: Frequencies | ArrayLike | None = setting(
+        None, "A file of how often each meaning comes up.", static=True
+    )
     """From Python, an array with a weight for each meaning, or the result of `read_frequencies`."""
     keep_languages: bool = setting(
         False, "Record each measured generation's language, and what its pupil was taught.", static=True
@@ -98,9 +100,9 @@ class ChainSettings(Model):
 
     def meaning_frequencies(self) -> Frequencies | Zipf | None:
         """How often each meaning comes up, unless all are equally common in every lineage of the batch."""
-        return self.frequencies or (
-            Zipf(self.meaning_space.size, self.zipf) if self.layout.has_zipf else None
-        )
+        if isinstance(self.frequencies, Frequencies):
+            return self.frequencies
+        return Zipf(self.meaning_space.size, self.zipf) if self.layout.has_zipf else None
 
     def networks(self) -> dict[str, Network]:
         """The networks that tasks can name. An agent has those that its tasks train."""
@@ -194,7 +196,7 @@ class ChainSettings(Model):
             sizes,
             [model.noise for model in models],
             [model.zipf for model in models],
-            target_of(models[0]).on_cpu,
+            target_of(models[0]),
         )
         return super().stack([with_target(model, padding=layout) for model in models])
 

@@ -204,14 +204,15 @@ def _aligned(runs: list[xr.Dataset], dim: Hashable) -> list[xr.Dataset]:
 
 def _joined(runs: list[xr.Dataset], dim: str) -> xr.Dataset:
     """A coordinate takes the dimension only if it differs among the runs."""
-    measures, coordinates = {}, {}
+    measures: dict[Hashable, xr.Variable] = {}
+    coordinates: dict[Hashable, xr.Variable] = {}
     for name in dict.fromkeys(name for run in runs for name in run.variables):
         found = [run.variables[name].to_base_variable() for run in runs if name in run.variables]
         is_measure = any(name in run.data_vars for run in runs)
-        if dim not in found[0].dims and all(one.equals(found[0]) for one in found):
-            if len(found) == len(runs) or name in found[0].dims:
-                coordinates[name] = found[0]
-                continue
+        is_shared = len(found) == len(runs) or name in found[0].dims
+        if is_shared and dim not in found[0].dims and all(one.equals(found[0]) for one in found):
+            coordinates[name] = found[0]
+            continue
         if is_measure and len({frozenset(one.dims) for one in found}) > 1:
             raise SettingError(f"The measure {name} has other dimensions in some runs: drop or rename it.")
         is_text = any(one.dtype.kind in "UO" for one in found)
