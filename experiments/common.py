@@ -3,11 +3,15 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
+import numpy as np
 import xarray as xr
 from absl import app, flags, logging
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from published import Means
+from scipy import stats
 
 import ilm_jax as ilm
 
@@ -56,31 +60,48 @@ def save(figure: Figure, suffix: str = "") -> None:
     print(f"\nWrote {path}")
 
 
-def replicate_rows(results: Mapping[str, xr.Dataset], measures: Sequence[str] = XCS) -> Figure:
+def replicate_rows(
+    results: Mapping[str, xr.Dataset],
+    measures: Sequence[str] = XCS,
+    published: Sequence[Means] = (),
+    published_replicates: int = 25,
+) -> ilm.Page:
     """A titled row for each result: thin replicates under a thick mean."""
     figure, rows = ilm.page(len(results), len(measures))
     for row, (title, result) in zip(rows, results.items(), strict=True):
-        row[0].set_title(title, loc="left", fontsize="medium")
+        row[0].set_title(title, loc="left", fontsize="small")
         for panel, name in zip(row, measures, strict=True):
             ilm.draw_replicates(panel, result[name])
+    for row, means in zip(rows, published, strict=False):
+        draw_published(row, means, published_replicates)
     return figure
 
 
-def ribbon_rows(results: Mapping[str, xr.Dataset], early: int, late: int) -> Figure:
-    """A titled row for each scan: the late generation as a ribbon, and the early one dashed."""
+def ribbon_rows(results: Mapping[str, xr.Dataset], published: Sequence[Mapping[int, Means]]) -> ilm.Page:
+    """A titled row for each scan, at the two published generations: the earlier is dashed."""
     figure, rows = ilm.page(len(results), len(XCS))
-    for row, (title, result) in zip(rows, results.items(), strict=True):
-        row[0].set_title(title, loc="left", fontsize="medium")
-        for panel, name in zip(row, XCS, strict=True):
-            ilm.draw_ribbon(panel, result[name].sel(generation=late), label=f"generation {late}")
-            ilm.draw_ribbon(
-                panel, result[name].sel(generation=early), label=f"generation {early}", dashed=True
-            )
-    rows[0, 0].legend(frameon=False, fontsize="small")
+    for row, (title, result), means in zip(rows, results.items(), published, strict=True):
+        row[0].set_title(title, loc="left", fontsize="small")
+        for generation, is_early in zip(means, (True, False), strict=True):
+            for panel, name in zip(row, XCS, strict=True):
+                values = result[name].sel(generation=generation)
+                ilm.draw_ribbon(panel, values, label=f"generation {generation}", dashed=is_early)
+            draw_published(row, means[generation], hollow=is_early)
+    rows[0, 0].legend(frameon=False, fontsize="x-small")
+    figure.note("Hollow squares are of the earlier generation.")
     return figure
 
 
-def series_row(values: xr.Dataset, by: str) -> Figure:
+def draw_published(panels: Sequence[Axes], means: Means, replicates: int = 25, hollow: bool = False) -> None:
+    """The authors' means, with a panel for each measure."""
+    for panel, pairs in zip(panels, np.transpose(list(means.values()), (1, 2, 0)), strict=True):
+        mean, margin = pairs[0], pairs[1] * stats.t.ppf(0.975, replicates - 1) / replicates**0.5
+        face = "white" if hollow else "black"
+        panel.errorbar(list(means), mean, margin, fmt="ks", ms=3, mfc=face, mew=0.7, linewidth=0.8, zorder=5)
+        cast(ilm.Page, panel.figure).note("Squares are the published means, with 95% intervals.")
+
+
+def series_row(values: xr.Dataset, by: str) -> ilm.Page:
     """A panel for each measure, with a ribbon for each value of one axis."""
     figure, (row,) = ilm.page(1, len(values))
     for panel, name in zip(row, values, strict=True):
@@ -89,7 +110,7 @@ def series_row(values: xr.Dataset, by: str) -> Figure:
     return figure
 
 
-def best_bottleneck_figure(scans: Mapping[int, xr.Dataset], published_line: tuple[float, float]) -> Figure:
+def best_bottleneck_figure(scans: Mapping[int, xr.Dataset], published_line: tuple[float, float]) -> ilm.Page:
     """The best bottleneck against n, the time to XCS there, and the valleys whose floors they are."""
     sizes = xr.DataArray(list(scans), dims="n")
     best = xr.concat([ilm.best_bottleneck(scan).reset_coords(drop=True) for scan in scans.values()], sizes)

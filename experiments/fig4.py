@@ -1,6 +1,7 @@
 """Fig. 4: the Obverter evolves an XCS language, best at a middling bottleneck."""
 
 import common
+import published
 from common import sized
 
 import ilm_jax as ilm
@@ -13,8 +14,11 @@ def main() -> None:
         "epochs": lambda bottleneck: round(1000 / bottleneck),
     }
     scan = common.simulate("scan", ilm.Obverter(n=8), sweep, generations=50)
-    common.save(common.replicate_rows({"A-C: bottleneck 50": scan.sel(bottleneck=50)}), "_abc")
-    common.save(common.ribbon_rows({"D-F": scan}, early=15, late=50), "_def")
+    common.save(
+        common.replicate_rows({"bottleneck 50": scan.sel(bottleneck=50)}, published=[published.FIG_4_ABC]),
+        "_abc",
+    )
+    common.save(common.ribbon_rows({"about 1,000 examples in all": scan}, [published.FIG_4_DEF]), "_def")
 
 
 if __name__ == "__main__":

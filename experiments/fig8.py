@@ -1,6 +1,7 @@
 """Fig. 8: at n = 16, the autoencoder needs meanings from beyond the bottleneck."""
 
 import common
+import published
 from common import sized
 
 import ilm_jax as ilm
@@ -11,11 +12,12 @@ def main() -> None:
     same = common.simulate("same", model.replace(auto_size="same"), generations=sized(250, 4))
     apart = common.simulate("independent", model.replace(auto_ratio=3), generations=sized(50, 4))
     rows = {
-        "A-C: A is B": same.sel(generation=slice(50)),
-        "D: the same, for longer": same,
-        "E-G: |A| = 3 |B|": apart,
+        "Fig. 8A-C: A is B": same.sel(generation=slice(50)),
+        "Fig. 8D: the same, for longer": same,
+        "Fig. 8E-G: |A| = 3 |B|": apart,
     }
-    common.save(common.replicate_rows(rows))
+    means = [published.FIG_8_ABC, published.FIG_8_D, published.FIG_8_EFG]
+    common.save(common.replicate_rows(rows, published=means))
 
 
 if __name__ == "__main__":

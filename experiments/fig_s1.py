@@ -1,6 +1,7 @@
 """Fig. S1: how the sizes of B and A matter at n = 10."""
 
 import common
+import published
 from common import sized
 
 import ilm_jax as ilm
@@ -12,13 +13,12 @@ def main() -> None:
     auto_sizes = {"auto_size": sized(range(50, 426, 25), range(225, 226))}
     fixed_bottleneck = model.replace(bottleneck=100, epochs=sized(20, 30))
     rows = {
-        "A-C: A is B": common.simulate("same", model.replace(auto_size="same"), bottlenecks, generations=19),
-        "D-F: |A| = 3 |B|": common.simulate(
-            "triple", model.replace(auto_ratio=3), bottlenecks, generations=19
-        ),
-        "G-I: |B| = 100": common.simulate("auto_size", fixed_bottleneck, auto_sizes, generations=19),
+        "A is B": common.simulate("same", model.replace(auto_size="same"), bottlenecks, generations=19),
+        "|A| = 3 |B|": common.simulate("triple", model.replace(auto_ratio=3), bottlenecks, generations=19),
+        "|B| = 100": common.simulate("auto_size", fixed_bottleneck, auto_sizes, generations=19),
     }
-    common.save(common.ribbon_rows(rows, early=4, late=19))
+    means = [published.FIG_S1_ABC, published.FIG_S1_DEF, published.FIG_S1_GHI]
+    common.save(common.ribbon_rows(rows, means))
 
 
 if __name__ == "__main__":

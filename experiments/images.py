@@ -1,6 +1,7 @@
 """Lee, Bullock and Houghton's glyphs: 10 words at the usual noise, and 7 or 12 at a heavier one."""
 
 import common
+import published
 from common import sized
 
 import ilm_jax as ilm
@@ -21,7 +22,7 @@ def main() -> None:
         )
         for name, (title, model) in CONDITIONS.items()
     }
-    common.save(common.replicate_rows(results, MEASURES))
+    common.save(common.replicate_rows(results, MEASURES, list(published.IMAGES.values()), 10))
     common.save(ilm.plot(next(iter(results.values())), "images"), "_agent")
 
 

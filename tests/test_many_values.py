@@ -4,8 +4,7 @@ import jax
 import numpy as np
 import pytest
 import reference
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from pupils import random_weights
 from support import assert_agrees, assert_same_numbers, simulate
 

@@ -1,7 +1,4 @@
-"""Agreement with the authors' results.
-
-Each pair is a mean and a standard deviation over replicates, computed from the data that Bunyan,
-Bullock and Houghton publish at github.com/IteratedLM/2023_12_ailm and github.com/IteratedLM/2024_04_mix.
+"""Agreement with the authors' results, which `experiments/published.py` holds.
 
 Their 25 replicates cannot tell 20 epochs from 30. So two figures are also held to sharper statistics,
 taken from 1,000 replicates of release 0.1.0 under another seed.
@@ -11,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 import reference
+from published import CONTACT, FIG_4_ABC, FIG_7_ABC, FIG_7_DEF, FIG_11
 from support import assert_agrees, simulate
 
 import ilm_jax as ilm
@@ -20,41 +18,6 @@ XCS = ("expressivity", "compositionality", "stability")
 FIG_4 = ilm.Obverter(bottleneck=50)
 FIG_7 = ilm.SemiSupervised(bottleneck=75, auto_size=225, epochs=30)
 LARGE_SAMPLE = 1000
-FIG_4_ABC = {
-    1: [(0.274, 0.066), (-0.013, 0.115), (0.215, 0.05)],
-    3: [(0.35, 0.088), (0.067, 0.165), (0.351, 0.068)],
-    9: [(0.499, 0.223), (0.582, 0.274), (0.64, 0.184)],
-    19: [(0.777, 0.283), (0.877, 0.13), (0.896, 0.136)],
-    39: [(0.921, 0.199), (0.955, 0.079), (0.966, 0.063)],
-}
-FIG_7_ABC = {
-    1: [(0.348, 0.107), (0.304, 0.142), (0.033, 0.031)],
-    3: [(0.624, 0.155), (0.588, 0.231), (0.359, 0.227)],
-    9: [(0.918, 0.098), (0.931, 0.074), (0.845, 0.159)],
-    19: [(0.922, 0.094), (0.934, 0.072), (0.875, 0.12)],
-    39: [(0.931, 0.086), (0.936, 0.071), (0.891, 0.103)],
-}
-FIG_7_DEF = {
-    1: [(0.233, 0.155), (0.39, 0.235), (0.095, 0.214)],
-    3: [(0.719, 0.196), (0.721, 0.191), (0.523, 0.224)],
-    9: [(0.99, 0.034), (0.979, 0.086), (0.979, 0.043)],
-    19: [(0.978, 0.072), (0.987, 0.038), (0.958, 0.097)],
-    39: [(1.0, 0.0), (1.0, 0.0), (0.999, 0.004)],
-}
-FIG_11_LOSSES = {
-    1: [(0.259, 0.003), (0.057, 0.026), (0.259, 0.001), (0.26, 0.011), (0.061, 0.028), (0.155, 0.034)],
-    30: [(0.243, 0.008), (0.216, 0.043), (0.25, 0.005), (0.026, 0.052), (0.009, 0.008), (0.022, 0.051)],
-}
-CONTACT = {
-    0.5: {
-        1: [(0.582, 0.132), (0.665, 0.142), (0.134, 0.122), (0.129, 0.223), (0.13, 0.195)],
-        19: [(0.986, 0.049), (0.989, 0.034), (0.976, 0.065), (0.147, 0.312), (0.128, 0.308)],
-    },
-    0.75: {
-        1: [(0.917, 0.079), (0.932, 0.065), (0.68, 0.086), (0.903, 0.112), (0.001, 0.003)],
-        19: [(0.973, 0.081), (0.98, 0.056), (0.939, 0.12), (0.959, 0.117), (0.0, 0.003)],
-    },
-}
 
 
 def assert_figure(result, figure, measures=XCS, replicates=25):
@@ -139,10 +102,11 @@ def test_fig_11():
     loss = simulate(ilm.SemiSupervised(n=10, bottleneck=100, auto_size=300, auto_steps=8), generations=30)[
         "loss"
     ]
-    curves = [(epoch, network) for epoch in (1, 20) for network in ("decoder", "encoder", "autoencoder")]
-    for generation, published in FIG_11_LOSSES.items():
-        for (epoch, network), (mean, sd) in zip(curves, published, strict=True):
-            assert_agrees(loss.sel(generation=generation, epoch=epoch, network=network), mean, sd, slack=0.01)
+    for generation, by_epoch in FIG_11.items():
+        for epoch, means in by_epoch.items():
+            for network, (mean, sd) in zip(("decoder", "encoder", "autoencoder"), means, strict=True):
+                values = loss.sel(generation=generation, epoch=epoch, network=network)
+                assert_agrees(values, mean, sd, slack=0.01)
 
 
 def test_language_contact():
