@@ -18,6 +18,8 @@ _DISABLED_PASSES = [
     "cse_barrier_expander",
     # Lineages already fill the cores, and handing these short loops to threads only slows them.
     "cpu-parallel-task-assigner",
+    # It would move each step of a random key's schedule out of its loop, as a kernel to be compiled alone.
+    "while-loop-invariant-code-motion",
     *([] if COMPILES_LOOPS_WHOLE else ["small-while-loop-hoisting"]),
 ]
 _CPU_OPTIONS: dict[str, Any] = {

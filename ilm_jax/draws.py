@@ -30,7 +30,9 @@ def substream(key: PRNGKeyArray, *labels: Integer[ArrayLike, ""]) -> PRNGKeyArra
     """An independent Philox stream for each sequence of labels."""
     key = as_philox(key_words(key))
     for label in labels:
-        key = as_philox(computed_once(key_words(jax.random.fold_in(key, label))))
+        # Between barriers, all of these are the same kernel, which XLA compiles once.
+        words, label = computed_once((key_words(key), jnp.asarray(label).astype(jnp.uint32)))
+        key = as_philox(computed_once(key_words(jax.random.fold_in(as_philox(words), label))))
     return key
 
 
@@ -94,7 +96,7 @@ def distinct(
     repeats = jnp.zeros(capacity, bool).at[origin[1:]].set(in_order[1:] == in_order[:-1], unique_indices=True)
     # A draw also collides with an earlier place's top, if that place took it.
     earlier = jnp.where((drawn >= first) & (drawn < top), drawn - first, place)
-    collided = lax.platform_dependent(repeats, earlier, cpu=_spread_until_still, default=_spread_at_once)
+    collided = take(repeats, _chain_ends(jnp.where(repeats, place, earlier)))
     return jnp.where(collided, top, drawn)
 
 
@@ -121,19 +123,8 @@ def _insert_in_turn(partner: Array, longest: Array) -> Array:
     return lax.fori_loop(jnp.int32(1), longest, insert, jnp.arange(len(partner), dtype=jnp.int32))
 
 
-def _spread_until_still(flags: Array, earlier: Array) -> Array:
-    """Sets each flag whose earlier place's is set, or comes to be."""
-    return lax.while_loop(
-        lambda pair: (pair[0] != pair[1]).any(),
-        lambda pair: (pair[0] | pair[0][earlier], pair[0]),
-        (flags, jnp.zeros_like(flags)),
-    )[0]
-
-
-# On a GPU, each turn of those two loops would wait for the host. These give the same results without one.
-
-
 def _insert_at_once(partner: Array, _: Array) -> Array:
+    """The same order without a loop, each turn of which would make a GPU wait for the host."""
     place = jnp.arange(len(partner), dtype=jnp.int32)
     in_order, origin = lax.sort_key_val(partner, place, is_stable=True)
     # A number displaces the last one before it with the same partner, or else what that partner displaced.
@@ -142,10 +133,6 @@ def _insert_at_once(partner: Array, _: Array) -> Array:
     displaced = take(displaced, _chain_ends(jnp.where(displaced < 0, partner, place)))
     last_to_arrive = jnp.full_like(place, -1).at[partner].max(place)
     return jnp.where(last_to_arrive < 0, displaced, last_to_arrive)
-
-
-def _spread_at_once(flags: Array, earlier: Array) -> Array:
-    return take(flags, _chain_ends(jnp.where(flags, jnp.arange(len(flags), dtype=earlier.dtype), earlier)))
 
 
 def _chain_ends(links: Array) -> Array:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from ilm_jax.folds import computed_once
 from ilm_jax.iterated.fast.lanes import LaneTraining
 from ilm_jax.iterated.fast.layout import FEWEST_LANES
 from ilm_jax.iterated.learning import Learner
@@ -22,7 +23,8 @@ def train_in_batch(
     learner: Learner, trainer: BatchTrainer, agent: Agent, syllabus: Syllabus
 ) -> tuple[Agent, Float[Array, "task epoch"]]:
     """Trains one pupil. Under any number of `vmap`s, the trainer gets all the pupils as one batch."""
-    batch_of_one = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], (agent, syllabus))
+    # Drawn apart from their move into lanes, a pupil's weights share their kernels with the first tutor's.
+    batch_of_one = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], (computed_once(agent), syllabus))
     return jax.tree.map(lambda leaf: leaf[0], _merging_batches(learner, trainer)(*batch_of_one))
 
 
