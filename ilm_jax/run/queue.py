@@ -21,6 +21,10 @@ _FEW_STEPS = 6
 _BATCHES_PER_WORKER = 16
 _GROWTH = 8
 _SPANS_BETWEEN_REGROUPING = 4
+_MOST_COMPILING = 4
+"""Each takes a few hundred megabytes."""
+_MOST_OPEN = 40
+"""A program holds up to a thousand memory mappings, and Linux allows a process 65,530."""
 
 
 class Job(NamedTuple):
@@ -40,6 +44,7 @@ class Queue:
         self._stops: dict[tuple[int, int], int] = {}
         self._pace: dict[Engine, tuple[float, int]] = {}
         self._unfinished: dict[Engine, int] = {}
+        self._open: set[Engine] = set()
         for engine in engines:
             lineages = ledger.lineages(engine.group.points)
             self.costs[lineages[host::hosts]] = np.repeat(engine.group.costs, ledger.request.replicates)[
@@ -54,9 +59,9 @@ class Queue:
                 self._add(len(self._engines) - 1, lineages[start : start + size])
 
     def take(self) -> Job | None:
-        if not self._waiting:
+        if (key := self._next()) is None:
             return None
-        cohort, time = key = min(self._waiting)
+        cohort, time = key
         engine, waiting = self._engines[cohort], self._waiting.pop(key)
         count = math.ceil(len(waiting) / math.ceil(len(waiting) / engine.shape.width))
         if count < len(waiting):
@@ -72,7 +77,19 @@ class Queue:
         self._add(job.cohort, job.lineages[~finished])
         self._unfinished[job.engine] -= finished.sum()
         if not self._unfinished[job.engine]:
+            self._open.remove(job.engine)
             job.engine.release()
+
+    def _next(self) -> tuple[int, int] | None:
+        """The earliest cohort that can run. A worker compiles a later one rather than wait for a program."""
+        compiling = sum(engine.is_compiling for engine in self._open)
+        may_open = compiling < _MOST_COMPILING and len(self._open) < _MOST_OPEN
+        for key in sorted(self._waiting):
+            engine = self._engines[key[0]]
+            if not engine.is_compiling if engine in self._open else may_open:
+                self._open.add(engine)
+                return key
+        return None
 
     def _add(self, cohort: int, lineages: np.ndarray) -> None:
         times = self._ledger.reached[lineages]

@@ -68,7 +68,8 @@ def run(
             if time.monotonic() - last_save >= save_seconds:
                 save()
                 last_save = time.monotonic()
-            collect(wait(running, _POLL_SECONDS, FIRST_COMPLETED).done)
+            # A worker may be idle only because a program is not ready yet.
+            collect(wait(running, _POLL_SECONDS / (5 if idle else 1), FIRST_COMPLETED).done)
         collect(wait(running, _GRACE_SECONDS).done)
     finally:
         meter.close()
