@@ -6,6 +6,7 @@ reuse only compiled programs, by a digest of what they compute.
 
 import collections
 import contextlib
+import pickle
 import threading
 import weakref
 from collections.abc import Callable, Hashable
@@ -14,6 +15,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.extend.core import jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr_consts
 from jaxtyping import Array, PyTree
@@ -107,6 +109,19 @@ class Program:
 
     def __call__(self, *arguments: PyTree) -> list[Array]:
         return self._run(self._constants, jax.tree.leaves(arguments))
+
+    def __getstate__(self) -> tuple[object, ...]:
+        if self._constants:
+            raise pickle.PicklingError("A program's large constants stay where they are.")
+        return *serialize(self._run), self._run.runtime_executable().local_devices()[0].id
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        data, inputs, outputs, number = state
+        devices = [device for device in jax.local_devices() if device.id == number]
+        self._constants, self._run = (
+            {},
+            deserialize_and_load(data, inputs, outputs, execution_devices=devices),
+        )
 
 
 class Recent(Generic[T]):

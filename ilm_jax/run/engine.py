@@ -13,13 +13,13 @@ from jaxtyping import Array, PyTree
 
 from ilm_jax.errors import SettingError
 from ilm_jax.keys import streams
-from ilm_jax.run import chunk
+from ilm_jax.run import chunk, shelf
 from ilm_jax.run.groups import Group
 from ilm_jax.run.machine import BatchShape
 from ilm_jax.run.parts import Parts, is_exact
 from ilm_jax.store.manifest import DIVERGED, GroupFacts, Request
 from ilm_jax.store.states import pack, unpack
-from ilm_jax.tracing import Program, Traced, programs, signature
+from ilm_jax.tracing import Program, Traced, leaf_names, programs, signature
 
 _LARGEST_EXACT = 2**53
 
@@ -49,10 +49,15 @@ class Engine:
 
     def start(self) -> None:
         """Call this on the user's thread, which has their JAX settings, before `run`."""
-        if self._parts is None:
-            self._parts = self.group.parts()
+        if self._baselines is None:
+            # A command has no such settings, and may find that it needs no trace.
+            self._parts = None if shelf.is_open() else self.group.parts()
             # On the other cores, while the main program compiles.
             self._baselines = self._helpers.submit(self.group.add_baselines, self.facts, self._helpers.map)
+
+    @property
+    def is_compiling(self) -> bool:
+        return self._baselines is not None and not self._programs
 
     def release(self) -> None:
         self._parts, self._programs = None, {}
@@ -119,17 +124,16 @@ class Engine:
         def compile_it() -> Program:
             return Program(self.trace(inputs), device).compile(*jax.device_put(inputs, device))
 
-        assert self._parts is not None
         outline = self.group.outline
         if outline.calls_python:
             return compile_it()
-        names = (*self._parts.setting_names, *(leaf.path for leaf in outline.layout))
+        names = (*leaf_names(self.group.models), *(leaf.path for leaf in outline.layout))
         shape = (signature(*inputs), names, self._goal, self.shape.measure_batch, self.shape.block, device)
-        return programs.get((*outline.digests.values(), shape), compile_it)
+        key = (*outline.digests.values(), shape)
+        return programs.get(key, lambda: shelf.shelved(key if device.platform == "cpu" else None, compile_it))
 
     def _as_floats(self, records: dict[str, np.ndarray], times: np.ndarray) -> dict[str, np.ndarray]:
         """Gives integers the NaNs that floats already have."""
-        assert self._parts is not None
         for name, values in records.items():
             if not is_exact(values):
                 continue
@@ -138,7 +142,6 @@ class Engine:
                     f"The measure {name} is past 2^53, the largest exact integer: record two halves."
                 )
             records[name] = values.astype(self.group.outline.record[name].variable.dtype)
-            records[name][times == 0 if name in self._parts.step.shapes[1] else records[DIVERGED] == 1] = (
-                np.nan
-            )
+            is_diagnostic = name in self.group.outline.diagnostic_names
+            records[name][times == 0 if is_diagnostic else records[DIVERGED] == 1] = np.nan
         return records

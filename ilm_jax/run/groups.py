@@ -7,11 +7,12 @@ from collections.abc import Hashable, Sequence
 import jax
 import numpy as np
 
-from ilm_jax.baseline import Mapper, settings_digest
+from ilm_jax.baseline import Mapper, Means, settings_digest
 from ilm_jax.errors import SettingError
 from ilm_jax.hints import Hints
-from ilm_jax.model import Model, form_of, model_name, target_of, unstacked, with_target
+from ilm_jax.model import Model, form_of, model_name, structure_of, target_of, unstacked, with_target
 from ilm_jax.run.parts import Outline, Parts, outline, trace_parts
+from ilm_jax.run.shelf import shelved
 from ilm_jax.store.manifest import GroupFacts
 from ilm_jax.tracing import Edition, Recent, path_name, signature
 
@@ -51,7 +52,7 @@ class Group:
     @property
     def outline(self) -> Outline:
         if self._key not in self.traces.outlines:
-            self.parts()
+            self.traces.outlines[self._key] = shelved(self._description(), self._fresh_outline)
         return self.traces.outlines[self._key]
 
     def parts(self) -> Parts:
@@ -81,9 +82,16 @@ class Group:
     def add_baselines(self, facts: GroupFacts, mapper: Mapper = map) -> None:
         """Computes those that are still missing."""
         missing = {key: place for place, key in enumerate(facts.baseline_keys) if key not in facts.baselines}
-        if missing and self.outline.baseline_names and (sampler := self.parts().sampler):
-            new = {key: sampler.means(self._member(place), mapper) for key, place in missing.items()}
-            facts.baselines = facts.baselines | new
+
+        def means(place: int) -> Means:
+            sampler = self.parts().sampler
+            return sampler.means(self._member(place), mapper) if sampler else {}
+
+        if self.outline.baseline_names:
+            digest = self.outline.digests["baseline"]
+            facts.baselines = facts.baselines | {
+                key: shelved((digest, key), functools.partial(means, place)) for key, place in missing.items()
+            }
 
     def _member(self, place: int) -> Model:
         return jax.tree.map(lambda leaf: leaf[place], self.models)
@@ -91,6 +99,16 @@ class Group:
     @functools.cached_property
     def _key(self) -> Hashable:
         return form_of(self._member(0)), signature(self._member(0))
+
+    def _description(self) -> object:
+        """All that the trace depends on beside the code, if every static setting is a word or a number."""
+        structure = structure_of(self.models)
+        is_plain = all(value is None or type(value) in (str, int, float, bool) for value in structure.values)
+        return (type(self.models), structure, signature(self._member(0))) if is_plain else None
+
+    def _fresh_outline(self) -> Outline:
+        self.parts()
+        return self.traces.outlines[self._key]
 
     def _trace(self) -> Parts:
         with self.traces.edition.tracing():

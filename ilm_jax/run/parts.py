@@ -52,6 +52,7 @@ class Outline(NamedTuple):
     layout: Layout
     record: dict[str, Recorded]
     baseline_names: list[str]
+    diagnostic_names: list[str]
 
 
 def trace_parts(model: Model, hints: Hints) -> Parts:
@@ -127,6 +128,7 @@ def outline(parts: Parts, model: Model, hints: Hints) -> Outline:
             name: _recorded(name, shape, model, hints) for name, shape in (measures | diagnostics).items()
         },
         baseline_names=parts.sampler.names if parts.sampler else [],
+        diagnostic_names=list(diagnostics),
     )
 
 

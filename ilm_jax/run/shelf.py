@@ -1,0 +1,96 @@
+"""What earlier commands traced and compiled, kept so that the same command starts at once.
+
+Only the command line opens the shelf. It runs none of a user's code, so what a model traces to follows
+from its settings, the source files and JAX's configuration, and all those are in every key. In Python,
+where any function or global may have been replaced, each call traces afresh.
+"""
+
+import contextlib
+import functools
+import os
+import pickle
+import sys
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import jax
+import psutil
+
+import ilm_jax
+from ilm_jax.atomic import replacing
+from ilm_jax.errors import FolderError
+from ilm_jax.fingerprint import hashed
+
+T = TypeVar("T")
+
+_MOST_BYTES = 2**29
+_CLOCK_ERROR = 1.0
+"""In seconds, of the time at which a process is said to have started."""
+_place: Path | None = None
+"""The folder, and the start of each file's name."""
+
+
+def open_shelf() -> None:
+    """Inside JAX's cache, unless that is off, remote or another user's, or a file changed as it loaded."""
+    global _place
+    cache = jax.config.values["jax_compilation_cache_dir"]
+    if not cache or "://" in cache or not jax.config.values["jax_enable_compilation_cache"]:
+        return
+    with contextlib.suppress(OSError):
+        folder = Path(cache, "commands")
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        is_private = not hasattr(os, "getuid") or folder.stat().st_uid == os.getuid()
+        sources = {str(path): path.stat() for path in _source_files()}
+        started = psutil.Process().create_time() - _CLOCK_ERROR
+        if is_private and all(source.st_ctime < started for source in sources.values()):
+            files = sorted((path, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in sources.items())
+            switches = sorted(item for item in os.environ.items() if item[0].startswith(("XLA_", "FLAX_")))
+            _place = folder / hashed(sys.version, files, switches, sorted(jax.config.values.items()))
+            _make_room(folder)
+
+
+def is_open() -> bool:
+    return _place is not None
+
+
+def shelved(key: object, make: Callable[[], T]) -> T:
+    """What `make` returned under this key's text before, or else returns now. None is no key."""
+    if _place is None or key is None:
+        return make()
+    try:
+        path = _place.with_suffix(f".{hashed(key, _processors())}")
+    except (ImportError, AttributeError, jax.errors.JaxRuntimeError):
+        return make()
+    # Whatever is wrong with an entry, making it again mends it.
+    with contextlib.suppress(Exception):
+        value = pickle.loads(zlib.decompress(path.read_bytes()))
+        os.utime(path)
+        return value
+    value = make()
+    with contextlib.suppress(FolderError, pickle.PicklingError), replacing(path) as draft:
+        draft.write_bytes(zlib.compress(pickle.dumps(value), 1))
+    return value
+
+
+def _source_files() -> set[Path]:
+    """Every module that has been loaded, and those of ours that may yet be."""
+    loaded = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+    return {*map(Path, filter(None, loaded)), *Path(ilm_jax.__file__).parent.rglob("*.py")}
+
+
+@functools.cache
+def _processors() -> object:
+    """Hosts that share a home folder may differ. This is how JAX's own cache tells them apart."""
+    from jax._src.lib import xla_client
+
+    return xla_client.get_topology_for_devices(jax.local_devices()).fingerprint()
+
+
+def _make_room(folder: Path) -> None:
+    total = 0
+    for entry in sorted(os.scandir(folder), key=lambda entry: -entry.stat().st_mtime):
+        total += entry.stat().st_size
+        if total > _MOST_BYTES:
+            os.unlink(entry)
