@@ -1,6 +1,8 @@
 """A scan from its plan to its results, in memory or in a folder. This is where the packages meet."""
 
 import contextlib
+import importlib
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,7 @@ from ilm_jax.store.checkpoints import Checkpoints
 from ilm_jax.store.folder import Folder
 from ilm_jax.store.ledger import Ledger
 from ilm_jax.store.manifest import Manifest
+from ilm_jax.store.snapshots import orbax
 
 
 def run_in_memory(scan: Scan, team: Team, progress: bool) -> xr.Dataset:
@@ -98,7 +101,10 @@ class FolderRun:
         folder, team, manifest = self._folder, self._team, plan.manifest
         written = [group.baselines for group in manifest.groups]
 
+        importing = threading.Thread(target=_import_writers)
+
         def save() -> None:
+            importing.join()
             baselines = [group.baselines for group in manifest.groups]
             if self._leads and baselines != written:
                 folder.write_manifest(manifest)
@@ -106,6 +112,7 @@ class FolderRun:
             checkpoints.save()
 
         _tell_notes(plan)
+        importing.start()
         with team.deferring_signals():
             runner.run(plan, ledger, team, self._progress, save, self._save_seconds)
             if number := team.meet():
@@ -178,6 +185,12 @@ class FolderRun:
                 from ilm_jax.analysis.figures import plot, save_figure
 
                 save_figure(plot(result), path)
+
+
+def _import_writers() -> None:
+    """These take half a second, which is better spent while XLA compiles than at the end."""
+    orbax()
+    importlib.import_module("ilm_jax.analysis.figures")
 
 
 def _with_room(plan: Plan) -> Plan:

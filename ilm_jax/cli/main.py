@@ -1,6 +1,7 @@
 """Choosing a command, parsing its flags, and turning problems into one-line messages."""
 
 import contextlib
+import gc
 import importlib
 import os
 import re
@@ -30,16 +31,20 @@ _USAGE = "\n".join(
     ]
 )
 _HELP = {"-h", "--help", "--helpfull", "--helpshort"}
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _BROKEN_PIPE = 141
 """The status of a command that SIGPIPE has ended."""
 
 
 def main() -> None:
+    # Importing and tracing make millions of objects and little garbage. Python would search them often.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     warnings.showwarning = _show_warning
     errors.tell_with(as_flags)
     try:
         dispatch(sys.argv[1:])
         sys.stdout.flush()
+        gc.freeze()  # And once more as it exits.
     except BrokenPipeError:
         # The reader, such as head, has all that it wants.
         _leave("", _BROKEN_PIPE)
