@@ -5,22 +5,25 @@ import itertools
 import tempfile
 from typing import Any
 
+import numpy as np
 from timing import Table, duration, seconds, start, whole_process
 
 import ilm_jax as ilm
 
 SEMI, OBVERTER = ilm.SemiSupervised, ilm.Obverter
 CASES: list[tuple[type[ilm.Model], dict[str, Any], dict[str, Any]]] = [
-    (SEMI, {"bottleneck": 75, "auto_size": 225, "epochs": 30}, {"replicates": 25}),
     (SEMI, {"n": 5}, {"replicates": 1}),
     (SEMI, {"n": 5}, {"replicates": 1000}),
-    (SEMI, {"n": 11, "hidden": 7}, {"replicates": 7}),
     (SEMI, {"n": 13, "hidden": 21}, {"replicates": 25}),
     (SEMI, {"n": 11, "bottleneck": [9, 23, 57, 110, 301]}, {"replicates": 25, "generations": 20}),
     (OBVERTER, {"n": 13}, {"replicates": 7}),
     (OBVERTER, {"n": 11, "hidden": 17}, {"replicates": 1000, "stop_at_xcs": True}),
     (ilm.OneWay, {"n": 13}, {"replicates": 25}),
     (SEMI, {"n": 7, "agents": 5, "contacts": "ring"}, {"replicates": 7}),
+    (SEMI, {"n": 4, "agents": 1024, "epochs": 1}, {"replicates": 2, "generations": 2}),
+    (SEMI, {"n": 9, "depth": 3, "activation": "tanh", "optimizer": "adam"}, {"generations": 10}),
+    (SEMI, {"n": 3, "values": 5, "noise": 0.1, "zipf": 1, "keep_languages": True}, {"replicates": 25}),
+    (ilm.ImageModel, {"signal_n": 9, "hidden": 100}, {"replicates": 2, "generations": 2}),
     (ilm.CategoryGame, {"agents": 37, "labels": 7, "dimensions": 5}, {"replicates": 1}),
     (ilm.CategoryGame, {"agents": 11, "labels": 3}, {"replicates": 1000, "steps": 1000}),
 ]
@@ -56,11 +59,14 @@ def main() -> None:
             )
 
         table = Table("command", "first", "again")
-        folder, language = f"{scratch}/1", f"{scratch}/language.csv"
+        folder, language, wide = f"{scratch}/1", f"{scratch}/language.csv", f"{scratch}/wide"
+        rates = {"learning_rate": np.linspace(0.1, 5, 2000)}
+        ilm.simulate(OBVERTER(n=5), rates, replicates=3, out=wide, progress=False)
         for label, words, status in [
             ("run --help", ["run", "--help"], 0),
             ("a refusal", ["run", "--bottleneck=300"], 2),
             ("plot", ["plot", folder], 0),
+            ("plot --kind=time, of 2,000 points", ["plot", wide, "--kind=time"], 0),
             ("export", ["export", folder, f"--out={language}", "--overwrite"], 0),
             ("score", ["score", language], 0),
         ]:

@@ -57,12 +57,12 @@ def generation_seconds(model: ilm.Model, lineages: int, generations: int) -> flo
     return (long - short) / (lineages * generations)
 
 
-def whole_process(*arguments: str, cache: str, status: int = 0) -> Process:
+def whole_process(*arguments: str, cache: str, status: int = 0, cwd: Path | None = None) -> Process:
     """Runs Python with these arguments, and with its compilation cache in a given folder."""
     started = time.perf_counter()
     environment = {**os.environ, "JAX_COMPILATION_CACHE_DIR": cache}
     command = [sys.executable, "-S", "-c", _LAUNCHER, sys.executable, *arguments]
-    code, peak = map(int, subprocess.check_output(command, env=environment).split())
+    code, peak = map(int, subprocess.check_output(command, env=environment, cwd=cwd).split())
     if code != status:
         raise RuntimeError(f"{' '.join(arguments)} exited with {code}")
     return Process(time.perf_counter() - started, peak * (1 if sys.platform == "darwin" else 1024) / 1e9)
