@@ -4,6 +4,7 @@ import functools
 import itertools
 from typing import TypeVar
 
+import jax
 import numpy as np
 from jaxtyping import Array
 
@@ -34,8 +35,9 @@ def segment_compositionality(bits: Numbers) -> Numbers:
     def inverse(sums: Numbers) -> Numbers:
         return xp.where(sums > 0, 1 / xp.maximum(sums, 1), 0)
 
-    rows = inverse(marks @ xp.broadcast_to(choices, (*bits.shape[:-2], *choices.shape))).sum(-2)
-    columns = xp.einsum("...w,wc->...c", inverse(marks.sum(-2)), choices)
+    with jax.default_matmul_precision("highest"):  # A GPU would round these products.
+        rows = inverse(marks @ xp.broadcast_to(choices, (*bits.shape[:-2], *choices.shape))).sum(-2)
+        columns = xp.einsum("...w,wc->...c", inverse(marks.sum(-2)), choices)
     return (rows + columns).max(-1) / (2 * segments)
 
 
