@@ -141,7 +141,7 @@ def test_run_plot_export_score_and_run_again_from_the_export(tmp_path, capsys):
     with pytest.raises(ilm.SettingError, match="Choose one bottleneck from 40, 50"):
         command("export again")
     command("export again --at=bottleneck=50 --replicate=3")
-    with pytest.raises(ilm.SettingError, match="which is 6, not 1"):
+    with pytest.raises(ilm.SettingError, match="keep_languages"):
         command("export again --at=bottleneck=50 --at=generation=1 --out=first.csv")
     with pytest.raises(ilm.FolderError, match="exists"):
         command("export again --at=bottleneck=40")

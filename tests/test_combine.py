@@ -94,8 +94,8 @@ def test_what_cannot_be_joined_is_refused():
 
 def test_chains_of_other_models_and_formats_still_speak(tmp_path):
     class Loud(ilm.OneWay):
-        def speak(self, agent, meanings):
-            return super().speak(agent, meanings) | 1
+        def speak(self, key, agent, meanings):
+            return super().speak(key, agent, meanings) | 1
 
     runs = {
         "old": ilm.load(ROOT / "tests/fixtures/version_1/chain"),
