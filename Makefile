@@ -2,21 +2,27 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 CUDA_VENV ?= $(VENV)-cuda
+PYTEST = $(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 FIGURES = fig4 fig5 fig7 fig8 fig9 fig10 fig11 fig_s1 one_way hedges
 STUDIES = autoencoders contact communities long_signals own_language field_measures \
 	large_semi_supervised large_obverter contrastive inheritance peers ring_game meta_parameters \
 	many_values noise irregular images
 
-.PHONY: demo test lint check-cuda figures studies notebooks $(FIGURES) $(STUDIES)
+.PHONY: demo test test-quick test-slow lint check-cuda figures studies notebooks $(FIGURES) $(STUDIES)
 # Each script already uses every core.
 .NOTPARALLEL:
 
 demo: $(VENV)/installed
 	$(BIN)/ilm-jax run --n=8 --bottleneck=75 --auto_size=225 --epochs=30 --out=runs/demo
 
-test: lint
-	$(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 --dist=worksteal
+test: lint test-quick
+
+test-quick: $(VENV)/installed-dev
+	$(PYTEST) -m 'not slow'
+
+test-slow: $(VENV)/installed-dev
+	$(PYTEST) -m slow
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -38,6 +38,7 @@ MODELS = {
 
 @pytest.mark.parametrize("platform", ["gpu", "tpu"])
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+@pytest.mark.slow
 def test_a_whole_chunk_lowers_in_full_precision_without_the_host(model, platform):
     text = lower_chunk(model, "xla", platform)
     assert "callback" not in text and "outfeed" not in text
@@ -56,6 +57,7 @@ def test_a_few_runs_of_a_large_game_are_not_padded_to_a_thousand():
 
 @pytest.mark.parametrize("kind", [ilm.OneWay, ilm.Obverter])
 @pytest.mark.parametrize("sizes", [{"n": 11}, {"n": 7, "values": 3}], ids=["bits", "three values"])
+@pytest.mark.slow
 def test_an_accelerators_large_blocks_give_the_same_language(kind, sizes):
     model = kind(hidden=7, **sizes)
     state = model.init(jax.random.key(0))
@@ -114,6 +116,7 @@ def test_draws_without_loops_are_the_same_draws(size, count, monkeypatch):
     [({"noise": 0.1}, "xla"), ({"noise": 0.1, "rate_decay": 0.5}, "pallas"), ({"hidden": 2100}, "xla")],
     ids=["lanes", "kernel", "matrix products"],
 )
+@pytest.mark.slow
 def test_a_ragged_scan_in_fixed_loops_gives_the_cpus_results(changes, name):
     model = ilm.SemiSupervised(
         n=4, auto_size=9, learning_rate=0.05 if "hidden" in changes else 2.0, **changes
@@ -125,6 +128,7 @@ def test_a_ragged_scan_in_fixed_loops_gives_the_cpus_results(changes, name):
     assert_nearly_the_same(on_gpu, simulate(model, sweep, **options))
 
 
+@pytest.mark.slow
 def test_a_game_in_blocks_of_steps_gives_the_cpus_results():
     class Slower(ilm.CategoryGame):
         def hints(self):
@@ -135,6 +139,7 @@ def test_a_game_in_blocks_of_steps_gives_the_cpus_results():
     assert_nearly_the_same(simulate_as_on_a_gpu(model, **options), simulate(model, **options))
 
 
+@pytest.mark.slow
 def test_a_run_moves_from_a_gpu_to_a_cpu_whose_arrays_are_padded_further(tmp_path):
     model, options = ilm.OneWay(n=4, bottleneck=11, epochs=2), {"replicates": 2}
     simulate_as_on_a_gpu(model, generations=1, out=tmp_path, **options)
@@ -191,6 +196,7 @@ def test_the_inner_loop_is_found_in_machine_code():
     assert inner_loop_length(assembly) == 3
 
 
+@pytest.mark.slow
 def test_the_accelerator_benchmark_runs_in_its_tiny_mode():
     output = python(ROOT / "benchmarks" / "accelerator.py", "--tiny")
     assert output.count("| agrees |  | agrees |") == 3 and "category game" in output

@@ -149,6 +149,7 @@ INDEPENDENT = {
 }
 
 
+@pytest.mark.slow
 def test_the_papers_four_findings():
     result = simulate(
         ilm.CategoryGame(), {"hedges": list(INDEPENDENT), "pp": [0.45, 0.54, 0.57]}, replicates=6

@@ -62,6 +62,7 @@ def test_divergence_is_reported_and_not_scored(measure_every):
         ilm.last_language(broken)
 
 
+@pytest.mark.slow
 def test_scans_over_model_and_size_fill_in_each_points_defaults():
     result = simulate(ilm.Obverter(bottleneck=50), {"model": ["obverter", "one_way"]}, generations=3)
     assert result["learning_rate"].values.tolist() == [1, 5]
@@ -75,6 +76,7 @@ def test_scans_over_model_and_size_fill_in_each_points_defaults():
     assert len(ilm.last_language(result, n=4).signals) == 16
 
 
+@pytest.mark.slow
 def test_the_smallest_models_run():
     chain = simulate(ilm.OneWay(n=2), replicates=1, generations=1)
     z = reference.logits(reference.layers(ilm.last_agent(chain)["encoder"]), reference.bits(np.arange(4), 2))
@@ -84,6 +86,7 @@ def test_the_smallest_models_run():
     assert game["apd"][0, -1].item() == pytest.approx((abs(first - second) @ [1, 0.5]).mean(), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_ready_made_optimiser_trains():
     result = simulate(
         ilm.Obverter(n=5, bottleneck=20, optimizer=optax.adam(0.05)), replicates=2, generations=1
@@ -101,6 +104,7 @@ def test_stacked_models_can_be_vmapped_and_unstacked_tracers_are_refused():
         jax.jit(lambda model: model.init(key))(ilm.OneWay())
 
 
+@pytest.mark.slow
 def test_sampled_measures_estimate_the_exact_ones_at_n_16():
     model = ilm.SemiSupervised(n=16, bottleneck=160, auto_size=480, epochs=30)
     exact, sampled = (
@@ -124,6 +128,7 @@ def test_sampled_measures_estimate_the_exact_ones_at_n_16():
     [ilm.SemiSupervised(n=32, bottleneck=40, epochs=2), ilm.Obverter(n=17, bottleneck=40, epochs=2)],
     ids=["32", "17"],
 )
+@pytest.mark.slow
 def test_a_large_n_picks_sampled_measures_and_says_so(model, capsys):
     result = simulate(model, replicates=1, generations=2)
     assert "estimated from 1024 meanings" in capsys.readouterr().err

@@ -164,6 +164,7 @@ def test_run_plot_export_score_and_run_again_from_the_export(tmp_path, capsys):
         command("run --flagfile=own/flags.txt")
 
 
+@pytest.mark.slow
 def test_flags_txt_repeats_a_scan_in_its_own_order_even_alone_in_its_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     sweep = {"very_scale": [0.4, 0.5], "pp": [0.6, 0.5], "age_step": [0.1]}

@@ -11,6 +11,7 @@ from ilm_jax.iterated import communities
 FIG_4 = ilm.Obverter(bottleneck=50)
 
 
+@pytest.mark.slow
 def test_the_autoencoders_direction_decides_what_is_trained():
     model = ilm.SemiSupervised(bottleneck=75, epochs=30)
     result = simulate(model, {"autoencoder": ["none", "signal", "both"]}, replicates=10, generations=15)
@@ -21,6 +22,7 @@ def test_the_autoencoders_direction_decides_what_is_trained():
     assert (result["expressivity"].mean("replicate") > 0.1).values.tolist() == [False, False, True]
 
 
+@pytest.mark.slow
 def test_a_pupil_who_hears_only_its_own_tutor_follows_the_plain_chain():
     plain = simulate(FIG_4, generations=5)
     apart = simulate(
@@ -39,6 +41,7 @@ def test_a_pupil_who_hears_only_its_own_tutor_follows_the_plain_chain():
     assert last["distinct_languages"] == len(set(now))
 
 
+@pytest.mark.slow
 def test_communities_stay_apart_without_talk_and_merge_with_it():
     model = ilm.SemiSupervised(n=6, bottleneck=40, auto_steps=10, agents=4, communities=2)
     last = (
@@ -51,6 +54,7 @@ def test_communities_stay_apart_without_talk_and_merge_with_it():
     assert last["distinct_languages"][0] >= 2
 
 
+@pytest.mark.slow
 def test_a_community_too_large_to_tabulate_hears_the_right_tutors():
     model = ilm.OneWay(n=11, bottleneck=64, agents=2, contacts=[[0, 1], [1, 0]])
     result = simulate(model, replicates=1, generations=1)
@@ -72,6 +76,7 @@ def test_contact_matrices_and_the_tutors_drawn_from_them():
     assert np.mean(tutors == 1) == pytest.approx(0.25, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_given_language_with_long_signals_is_taught_and_scored():
     language = ilm.Language([meaning << 1 | 0b10000000 for meaning in range(64)])
     model = ilm.SemiSupervised(n=6, hidden=10, bottleneck=48, initial=language, field_measures=True)

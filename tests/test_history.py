@@ -97,6 +97,7 @@ def test_the_commands_export_a_generation_and_draw_the_history(folder, tmp_path)
         ilm.save_figure(ilm.plot(result), tmp_path / "summary.gif")
 
 
+@pytest.mark.slow
 def test_a_generation_that_was_not_kept_is_refused_with_the_flag():
     plain, sparse = (
         simulate(MODEL.replace(keep_languages=keep), replicates=1, generations=4, measure_every=2)
@@ -121,6 +122,7 @@ def test_a_history_that_would_not_fit_is_refused_with_its_size(n, replicates, no
         simulate(ilm.OneWay(n=n, keep_languages=True), replicates=replicates)
 
 
+@pytest.mark.slow
 def test_a_many_valued_run_goes_from_files_to_files_and_back(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "use.txt").write_text("\n".join(map(str, range(9))))

@@ -150,6 +150,7 @@ def test_a_direct_call_reads_a_global_as_it_is_now():
     assert has_user_code(model) and not has_user_code(ilm.OneWay().resolve())
 
 
+@pytest.mark.slow
 def test_a_repeated_scan_is_not_compiled_again_and_old_programs_are_released(monkeypatch):
     compiled_programs, compile_ = [], tracing.Program.compile
 

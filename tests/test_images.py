@@ -151,6 +151,7 @@ def test_the_authors_score_is_the_best_choice_of_seven_words():
     assert list(map(segments.random_score, (7, 10, 12))) == pytest.approx([0.46, 0.57, 0.61], abs=0.008)
 
 
+@pytest.mark.slow
 def test_the_first_two_generations_agree_with_the_authors():
     """Means and standard deviations over ten replicates, from Lee, Bullock and Houghton's data."""
     result = simulate(ilm.ImageModel(), replicates=4, generations=2)
@@ -176,6 +177,7 @@ def test_the_first_two_generations_agree_with_the_authors():
     assert last["segment_compositionality"][0] == pytest.approx((raw - 0.57) / 0.43, abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_program_takes_the_data_as_one_input_for_all_its_lineages(monkeypatch):
     compiled, compile_it = [], tracing.Program.compile
     monkeypatch.setattr(
@@ -190,6 +192,7 @@ def test_a_program_takes_the_data_as_one_input_for_all_its_lineages(monkeypatch)
         assert not re.search(r",4007,100\]|\[4007,100\]\S* (constant|copy|fusion)", text)
 
 
+@pytest.mark.slow
 def test_a_users_file_runs_from_the_command_line_and_outlives_its_path(tmp_path):
     path, out = tmp_path / "own.npz", tmp_path / "run"
     np.savez(path, images=CUBE[0], facts=CUBE[1])
@@ -218,6 +221,7 @@ def test_a_users_file_runs_from_the_command_line_and_outlives_its_path(tmp_path)
     assert (out / "images.png").exists()
 
 
+@pytest.mark.slow
 def test_a_scan_of_communities_resumes_and_each_lineage_is_as_it_is_alone(tmp_path):
     model, sweep = ilm.ImageModel(images=ilm.Images(*CUBE), agents=2, **SMALL), {"pairs": [12, 20]}
     simulate(model, sweep, replicates=2, generations=1, out=tmp_path)
@@ -234,6 +238,7 @@ class Convolution(nn.Module):
 
 
 @pytest.mark.parametrize("own", [{}, {"image_encoder": Convolution()}], ids=["library", "own module"])
+@pytest.mark.slow
 def test_missing_combinations_are_measured_and_drawn_but_make_no_whole_language(own, tmp_path):
     model = ilm.ImageModel(images=ilm.Images(*RAGGED), keep_languages=True, **SMALL, **own)
     simulate(model, replicates=1, generations=2, out=tmp_path)

@@ -40,6 +40,7 @@ LEARNERS = {
 
 
 @pytest.mark.parametrize("model", LEARNERS.values(), ids=LEARNERS)
+@pytest.mark.slow
 def test_the_interpreted_kernel_matches_flax_and_autodiff_on_ragged_lessons(model):
     learner = make_learner(model, 7, 3, 9, 4)
     assert kernel.warps(learner)
@@ -143,6 +144,7 @@ def test_an_older_card_is_told_what_the_kernel_needs(pretend_gpu, capsys):
     assert "capability 8.0, and the Tesla T4 has 7.5" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_resumed_run_keeps_its_kernel_unless_it_leaves_its_device(tmp_path):
     model, options = ilm.OneWay(n=3, bottleneck=4, epochs=2), {"replicates": 2, "out": tmp_path}
     simulate(model, generations=1, kernel="pallas", **options)

@@ -135,6 +135,7 @@ def test_an_optax_schedule_follows_each_networks_own_steps():
     assert_matches_numpy(make_learner(model, 9, 2, 4), [(9, 2, 0, 0), (4, 2, 0, 0)], make_step)
 
 
+@pytest.mark.slow
 def test_the_rate_can_decay_by_epoch():
     model = ilm.Obverter(n=4, bottleneck=9, epochs=3)
     by_epoch = optax.exponential_decay(1.0, transition_steps=9, decay_rate=0.5, staircase=True)

@@ -117,6 +117,7 @@ def test_a_training_step_descends_the_squared_error_of_a_softmax():
         ),
     ],
 )
+@pytest.mark.slow
 def test_chains_agree_with_an_independent_implementation(settings, replicates, figures):
     result = simulate(ilm.SemiSupervised(**settings), replicates=32, generations=10)
     for generation, both in figures.items():
@@ -124,6 +125,7 @@ def test_chains_agree_with_an_independent_implementation(settings, replicates, f
             assert_agrees(result[name].sel(generation=generation), mean, sd, replicates)
 
 
+@pytest.mark.slow
 def test_a_community_in_contact_is_measured_as_its_languages_are():
     model = ilm.Obverter(
         n=3, values=3, alphabet=4, signal_n=4, agents=2, initial="contact", field_measures=True
@@ -148,6 +150,7 @@ def test_a_community_in_contact_is_measured_as_its_languages_are():
         )
 
 
+@pytest.mark.slow
 def test_sampled_measures_estimate_the_exact_ones_and_leave_the_chain_alone():
     model = ilm.SemiSupervised(n=6, values=3, epochs=8, auto_steps=8)
     result = simulate(model, {"measure_sample": [0, 400]}, replicates=4, generations=3).sel(generation=3)

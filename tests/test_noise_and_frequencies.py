@@ -51,6 +51,7 @@ def test_a_users_frequencies_are_followed_and_a_weight_of_0_is_never_drawn():
     assert chisquare(counts[weights > 0], DRAWS * np.array([3, 1, 4]) / 8).pvalue > 0.001
 
 
+@pytest.mark.slow
 def test_a_point_is_the_same_alone_and_in_a_scan_and_the_plain_one_is_the_plain_chain():
     model, options = (
         ilm.SemiSupervised(n=6, epochs=3, autoencoder="both"),
@@ -71,6 +72,7 @@ def test_a_point_is_the_same_alone_and_in_a_scan_and_the_plain_one_is_the_plain_
         ({"zipf": 1}, {3: [(0.43, 0.084), (0.245, 0.114)], 10: [(0.57, 0.127), (0.508, 0.151)]}),
     ],
 )
+@pytest.mark.slow
 def test_chains_agree_with_an_independent_implementation(settings, figures):
     result = simulate(
         ilm.SemiSupervised(bottleneck=72, keep_languages=True, **settings), replicates=64, generations=10
@@ -84,6 +86,7 @@ def test_chains_agree_with_an_independent_implementation(settings, figures):
         assert_agrees(stability[:, 128:].mean("meaning"), 0.39, 0.2, 128)
 
 
+@pytest.mark.slow
 def test_a_plain_run_extends_to_noise_and_skew(tmp_path):
     model, sweep = ilm.OneWay(n=4, epochs=2), {"noise": [0, 0.1], "zipf": [0, 1]}
     simulate(model, out=tmp_path, replicates=2, generations=1)
@@ -98,6 +101,7 @@ def test_a_plain_run_extends_to_noise_and_skew(tmp_path):
 
 @pytest.mark.parametrize("sample", [0, 256])
 @pytest.mark.parametrize("setting", ["zipf", "frequencies"])
+@pytest.mark.slow
 def test_weighted_stability_weighs_meanings_by_how_often_they_come_up(setting, sample):
     weights = np.arange(1, 257) ** -1.5
     skew = {"zipf": 1.5} if setting == "zipf" else {"frequencies": 7 * weights}

@@ -44,6 +44,7 @@ def spoken_by(module, agent):
     ("kind", "parts"),
     [(ilm.Obverter, ["decoder"]), (ilm.OneWay, ["encoder"]), (ilm.SemiSupervised, ["encoder", "decoder"])],
 )
+@pytest.mark.slow
 def test_an_agent_says_what_its_module_computes_and_its_run_extends(kind, parts, tmp_path):
     model, sweep = kind(**SMALL, **dict.fromkeys(parts, Gated())), {"learning_rate": [0.3, 1.0]}
     simulate(model, sweep, out=tmp_path, replicates=2, generations=1)
@@ -69,6 +70,7 @@ def test_a_language_is_read_back_in_a_process_that_lacks_the_module(tmp_path):
 
 @pytest.mark.parametrize(("activation", "depth"), [("tanh", 1), ("relu", 2)])
 @pytest.mark.parametrize("kind", [ilm.OneWay, ilm.Obverter])
+@pytest.mark.slow
 def test_an_agent_speaks_through_its_own_activation(kind, activation, depth):
     result = simulate(kind(**SMALL, activation=activation, depth=depth, learning_rate=0.5), **BRIEF)
     expected = spoken_by(ilm.MLP(4, 4, depth, getattr(nn, activation)), ilm.last_agent(result))
@@ -129,6 +131,7 @@ def test_an_edit_to_the_networks_one_line_is_honoured_everywhere(tmp_path):
     assert_same_numbers(edited[["loss", "stability"]], tanh[["loss", "stability"]])
 
 
+@pytest.mark.slow
 def test_a_chain_that_lists_an_autoencoder_is_the_semi_supervised_model():
     class Listed(ilm.Chain):
         supervised = (ilm.DECODE, ilm.ENCODE)
@@ -141,6 +144,7 @@ def test_a_chain_that_lists_an_autoencoder_is_the_semi_supervised_model():
     assert (theirs["loss"].sel(network="autoencoder", generation=1) > 0).all()
 
 
+@pytest.mark.slow
 def test_a_module_may_read_a_traced_setting():
     class Tunable(ilm.OneWay):
         gain: float = 1.0
@@ -231,6 +235,7 @@ def test_a_step_that_gives_too_few_meanings_or_outgrows_its_arrays_is_refused(no
             simulate(model)
 
 
+@pytest.mark.slow
 def test_each_step_of_the_game_can_be_overridden_alone():
     class Pairing(ilm.CategoryGame):
         def pair_agents(self, key):

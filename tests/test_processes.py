@@ -56,6 +56,7 @@ def wait_for_saves(count, out, *processes):
     wait_for(lambda: saves(out) >= target, *processes)
 
 
+@pytest.mark.slow
 def test_kills_and_signals_lose_nothing(tmp_path, unbroken):
     out = tmp_path / "run"
     command = [*CHAIN, OFTEN, f"--out={out}"]
@@ -96,6 +97,7 @@ def test_kills_and_signals_lose_nothing(tmp_path, unbroken):
     assert not any(tmp_path.rglob("*tmp*")) and not out.exists()
 
 
+@pytest.mark.slow
 def test_a_killed_game_resumes_exactly(tmp_path):
     command = ["game", "--pp=0.5,0.6", "--replicates=4", "--steps=30000", "--threads=2", f"--out={tmp_path}"]
     process = start(*command, OFTEN)
@@ -110,6 +112,7 @@ def test_a_killed_game_resumes_exactly(tmp_path):
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+@pytest.mark.slow
 def test_a_failed_write_is_reported_and_leaves_the_last_good_state(tmp_path, unbroken):
     command = [*CHAIN, f"--out={tmp_path}"]
     process = start(*command, OFTEN)
@@ -121,6 +124,7 @@ def test_a_failed_write_is_reported_and_leaves_the_last_good_state(tmp_path, unb
     assert_same_numbers(ilm.load(tmp_path), unbroken)
 
 
+@pytest.mark.slow
 def test_two_hosts_share_a_scan_stop_together_and_resume_after_a_kill(tmp_path, unbroken):
     def start_hosts(*flags):
         with socket.create_server(("127.0.0.1", 0)) as spare:

@@ -27,6 +27,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize(("model", "holds"), MODELS.values(), ids=MODELS)
+@pytest.mark.slow
 def test_a_wide_pupil_trains_as_stock_flax_and_autodiff_do(model, holds, monkeypatch):
     held, holding = [], wide.WideLayer.holding
     monkeypatch.setattr(wide.WideLayer, "holding", lambda *given: held.append(1) or holding(*given))
@@ -59,6 +60,7 @@ def test_an_edit_to_the_descent_is_not_bypassed_by_held_updates(monkeypatch):
     assert_close([trained], train_plainly(learner, [pupil]), 2e-5)
 
 
+@pytest.mark.slow
 def test_a_wide_lineage_runs_unpadded_and_ignores_the_rest_of_its_scan():
     model = DEEP.replace(bottleneck=5, epochs=2, auto_steps=3, learning_rate=0.5)
     assert model.layout.cpu_lanes == 1
