@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from ilm_jax.errors import FolderError, SettingError, tell
-from ilm_jax.languages.cells import are_numbers
+from ilm_jax.languages.cells import as_text
 from ilm_jax.languages.files import read_language
 
 if TYPE_CHECKING:
@@ -136,6 +136,5 @@ def _print_groups(scores: "pd.DataFrame") -> None:
 
 def _shown(cell: str | float) -> str:
     if isinstance(cell, str):
-        # The apostrophe stops a spreadsheet from running a label as a formula.
-        return "'" * (cell[:1] in "=+-@" and not are_numbers([cell])) + cell
+        return as_text(cell)
     return "" if math.isnan(cell) else str(round(cell, 6) + 0)

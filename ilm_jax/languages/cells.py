@@ -36,6 +36,15 @@ def levels(cells: Sequence[str]) -> Levels:
     return Levels(labels, np.fromiter(map(code_of.__getitem__, cells), np.intp, len(cells)))
 
 
+def as_text(label: str) -> str:
+    """With an apostrophe first, if a spreadsheet would otherwise run the label as a formula.
+
+    >>> print(*map(as_text, ["=A1", "-ish", "-1", "plain"]))
+    '=A1 '-ish -1 plain
+    """
+    return "'" * (label.startswith(tuple("=+-@\t\r")) and not are_numbers([label])) + label
+
+
 def filled(sheet: Sheet, name: str) -> Levels:
     """A column that needs a value in every row."""
     if "" in sheet.columns[name]:

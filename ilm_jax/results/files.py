@@ -10,6 +10,7 @@ import xarray as xr
 
 from ilm_jax.atomic import replacing
 from ilm_jax.errors import FolderError, tell
+from ilm_jax.languages.cells import as_text
 from ilm_jax.results import version_1
 from ilm_jax.results.dataset import INTEGER, to_dataset, with_corrections_marked
 from ilm_jax.results.selection import scan_axes
@@ -119,5 +120,5 @@ def _cells(variable: xr.Variable, places: dict[Hashable, np.ndarray], is_flag: b
 
 
 def _as_text(labels: np.ndarray) -> np.ndarray:
-    """Stops a spreadsheet from running a label as a formula."""
-    return np.where(np.isin(labels.astype("U1"), list("=+-@\t\r")), np.char.add("'", labels), labels)
+    distinct, places = np.unique(labels, return_inverse=True)
+    return np.array(list(map(as_text, distinct.tolist())))[places]
