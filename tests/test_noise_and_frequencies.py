@@ -157,6 +157,7 @@ def test_files_as_people_save_them_give_the_same_frequencies(text, tmp_path):
         ("4\nNA\n", "line 2: .* not a number"),
         ("meaning,frequency\n00,1\n01,\n10,1\n11,1\n", "line 3 has no frequency"),
         ("meaning,frequency\n00,1\n10,1\n11,1\n", "meaning 01 is missing"),
+        ("meaning;frequency\n0;7,5\n1;1.200\n", "line 3: .* thousands point"),
         ("meaning,size\n0,1\n1,1\n", "no column is named 'frequency'"),
     ],
 )

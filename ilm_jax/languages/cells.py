@@ -66,6 +66,8 @@ def numbers(sheet: Sheet, name: str, column: Levels) -> np.ndarray:
             problem = "is not a number: write it in digits alone"
         elif "," in label and not decimal_commas:
             problem = "could have a decimal or a thousands comma: write it without the comma"
+        elif decimal_commas and _MAYBE_THOUSANDS.fullmatch(label.replace(".", ",")) and "." in label:
+            problem = "could have a decimal or a thousands point, beside decimal commas: write it without one"
         else:
             continue
         raise LanguageError(
