@@ -6,7 +6,6 @@ reuse only compiled programs, by a digest of what they compute.
 
 import collections
 import contextlib
-import pickle
 import threading
 import weakref
 from collections.abc import Callable, Hashable
@@ -15,7 +14,6 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.extend.core import jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr_consts
 from jaxtyping import Array, PyTree
@@ -65,6 +63,16 @@ class Traced:
         outputs = jaxpr_as_fun(self.closed)(*jax.tree.leaves(arguments))
         return jax.tree.unflatten(jax.tree.structure(self.shapes), outputs)
 
+    @property
+    def has_large_constants(self) -> bool:
+        return any(jnp.size(value) > _LARGEST_EMBEDDED for value in self.closed.consts)
+
+    def serialized(self, platform: str) -> bytearray:
+        """The computation, from a list of its arguments' leaves to a list of its result's."""
+        shapes = [jax.ShapeDtypeStruct(one.shape, one.dtype) for one in self.closed.in_avals]
+        function = jax.jit(lambda leaves: jaxpr_as_fun(self.closed)(*leaves))
+        return jax.export.export(function, platforms=[platform])(shapes).serialize()
+
     def identify(self) -> "Fingerprint":
         jaxpr, used_constants, used = dce_jaxpr_consts(self.closed.jaxpr, [True] * len(self.closed.out_avals))
         constants = [
@@ -109,19 +117,6 @@ class Program:
 
     def __call__(self, *arguments: PyTree) -> list[Array]:
         return self._run(self._constants, jax.tree.leaves(arguments))
-
-    def __getstate__(self) -> tuple[object, ...]:
-        if self._constants:
-            raise pickle.PicklingError("A program's large constants stay where they are.")
-        return *serialize(self._run), self._run.runtime_executable().local_devices()[0].id
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        data, inputs, outputs, number = state
-        devices = [device for device in jax.local_devices() if device.id == number]
-        self._constants, self._run = (
-            {},
-            deserialize_and_load(data, inputs, outputs, execution_devices=devices),
-        )
 
 
 class Recent(Generic[T]):

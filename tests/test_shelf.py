@@ -1,4 +1,4 @@
-"""A command reuses what earlier ones traced and compiled, and never anything stale."""
+"""A command reuses what earlier ones traced, and never anything stale."""
 
 import os
 import shutil
@@ -44,8 +44,15 @@ def test_a_second_command_traces_nothing_until_the_source_or_a_setting_changes(t
     assert not traced and not np.array_equal(other["apd"], first["apd"])
     assert run("wider", "--labels=3")[0]
 
+    # The program is traced again, and is then found in JAX's own cache.
+    edit("category/game.py", "YOUNGEST, OLDEST =", "YOUNGEST,  OLDEST =")
+    for name, traces in (("touched", True), ("touched again", False)):
+        traced, result = run(name)
+        assert traced == traces
+        assert_same_numbers(result, first)
+
     # Neither the file's size nor its date shows this edit.
-    edit("category/game.py", "YOUNGEST, OLDEST = 0.2, 0.8", "YOUNGEST, OLDEST = 0.4, 0.8")
+    edit("category/game.py", "OLDEST = 0.2, 0.8", "OLDEST = 0.4, 0.8")
     traced, edited = run("edited")
     assert traced and not np.array_equal(edited["apd"], first["apd"])
 

@@ -14,9 +14,9 @@ from ilm_jax.describe import describe, digest
 from ilm_jax.driver import simulate
 from ilm_jax.errors import IlmError, SettingError
 from ilm_jax.model import Model
+from ilm_jax.run import shelf
 from ilm_jax.run.flagfile import FROM_PYTHON
 from ilm_jax.run.hosts import Hosts
-from ilm_jax.run.shelf import open_shelf
 from ilm_jax.settings import setting_fields
 from ilm_jax.store.folder import Folder
 
@@ -89,8 +89,8 @@ def run_scan(
             "`coordinator_address`, `process_count` and `process_id` need `distributed`: add it."
         )
     cache_compilations()
-    open_shelf()
-    result = simulate(model, sweep, hosts=Hosts(*addresses) if values.distributed else None, **options)
+    with shelf.opened():
+        result = simulate(model, sweep, hosts=Hosts(*addresses) if values.distributed else None, **options)
 
     from ilm_jax.analysis.summary import summarise
     from ilm_jax.results.selection import skipped

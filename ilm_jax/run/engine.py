@@ -121,16 +121,20 @@ class Engine:
             return Traced(advance, *inputs)
 
     def _program(self, inputs: tuple[PyTree, ...], device: Any) -> Callable[..., list[Array]]:
-        def compile_it() -> Program:
-            return Program(self.trace(inputs), device).compile(*jax.device_put(inputs, device))
-
-        outline = self.group.outline
-        if outline.calls_python:
-            return compile_it()
+        outline, batch = self.group.outline, (self.shape.measure_batch, self.shape.block)
         names = (*leaf_names(self.group.models), *(leaf.path for leaf in outline.layout))
-        shape = (signature(*inputs), names, self._goal, self.shape.measure_batch, self.shape.block, device)
-        key = (*outline.digests.values(), shape)
-        return programs.get(key, lambda: shelf.shelved(key if device.platform == "cpu" else None, compile_it))
+        key = (*outline.digests.values(), signature(*inputs), names, self._goal, *batch)
+
+        def trace() -> Traced:
+            if not shelf.is_open() or outline.has_large_constants or device.platform != "cpu":
+                return self.trace(inputs)
+            data = shelf.shelved(key, lambda: self.trace(inputs).serialized(device.platform))
+            return Traced(jax.export.deserialize(data).call, jax.tree.leaves(inputs))
+
+        def compile_it() -> Program:
+            return Program(trace(), device).compile(*jax.device_put(inputs, device))
+
+        return compile_it() if outline.calls_python else programs.get((*key, device), compile_it)
 
     def _as_floats(self, records: dict[str, np.ndarray], times: np.ndarray) -> dict[str, np.ndarray]:
         """Gives integers the NaNs that floats already have."""

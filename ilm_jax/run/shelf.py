@@ -1,4 +1,4 @@
-"""What earlier commands traced and compiled, kept so that the same command starts at once.
+"""What earlier commands traced, kept so that the same command starts at once.
 
 Only the command line opens the shelf. It runs none of a user's code, so what a model traces to follows
 from its settings, the source files and JAX's configuration, and all those are in every key. In Python,
@@ -11,7 +11,7 @@ import os
 import pickle
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,30 +25,22 @@ from ilm_jax.fingerprint import hashed
 
 T = TypeVar("T")
 
-_MOST_BYTES = 2**29
+_MOST_BYTES = 2**27
 _CLOCK_ERROR = 1.0
 """In seconds, of the time at which a process is said to have started."""
 _place: Path | None = None
 """The folder, and the start of each file's name."""
 
 
-def open_shelf() -> None:
-    """Inside JAX's cache, unless that is off, remote or another user's, or a file changed as it loaded."""
+@contextlib.contextmanager
+def opened() -> Iterator[None]:
     global _place
-    cache = jax.config.values["jax_compilation_cache_dir"]
-    if not cache or "://" in cache or not jax.config.values["jax_enable_compilation_cache"]:
-        return
     with contextlib.suppress(OSError):
-        folder = Path(cache, "commands")
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        is_private = not hasattr(os, "getuid") or folder.stat().st_uid == os.getuid()
-        sources = {str(path): path.stat() for path in _source_files()}
-        started = psutil.Process().create_time() - _CLOCK_ERROR
-        if is_private and all(source.st_ctime < started for source in sources.values()):
-            files = sorted((path, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in sources.items())
-            switches = sorted(item for item in os.environ.items() if item[0].startswith(("XLA_", "FLAX_")))
-            _place = folder / hashed(sys.version, files, switches, sorted(jax.config.values.items()))
-            _make_room(folder)
+        _place = _find_place()
+    try:
+        yield
+    finally:
+        _place = None
 
 
 def is_open() -> bool:
@@ -69,9 +61,27 @@ def shelved(key: object, make: Callable[[], T]) -> T:
         os.utime(path)
         return value
     value = make()
-    with contextlib.suppress(FolderError, pickle.PicklingError), replacing(path) as draft:
+    with contextlib.suppress(FolderError), replacing(path) as draft:
         draft.write_bytes(zlib.compress(pickle.dumps(value), 1))
     return value
+
+
+def _find_place() -> Path | None:
+    """Inside JAX's cache, unless that is off, remote or another user's, or a file changed as it loaded."""
+    cache = jax.config.values["jax_compilation_cache_dir"]
+    if not (cache and jax.config.values["jax_enable_compilation_cache"]) or "://" in cache:
+        return None
+    folder = Path(cache, "commands")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if hasattr(os, "getuid") and folder.stat().st_uid != os.getuid():
+        return None
+    sources = {str(path): path.stat() for path in _source_files()}
+    if max(source.st_ctime for source in sources.values()) > psutil.Process().create_time() - _CLOCK_ERROR:
+        return None
+    _make_room(folder)
+    files = sorted((path, one.st_size, one.st_mtime_ns, one.st_ctime_ns) for path, one in sources.items())
+    switches = sorted(item for item in os.environ.items() if item[0].startswith(("XLA_", "FLAX_")))
+    return folder / hashed(sys.version, files, switches, sorted(jax.config.values.items()))
 
 
 def _source_files() -> set[Path]:
