@@ -10,11 +10,22 @@ import numpy as np
 from ilm_jax.baseline import Mapper, Means, settings_digest
 from ilm_jax.errors import SettingError
 from ilm_jax.hints import Hints
-from ilm_jax.model import Model, form_of, model_name, structure_of, target_of, unstacked, with_target
-from ilm_jax.run.parts import Outline, Parts, outline, trace_parts
+from ilm_jax.model import (
+    Model,
+    form_of,
+    has_user_code,
+    model_name,
+    structure_of,
+    target_of,
+    unstacked,
+    with_target,
+)
+from ilm_jax.run.parts import Outline, Parts, explaining_tracers, outline, trace_parts
 from ilm_jax.run.shelf import shelved
 from ilm_jax.store.manifest import GroupFacts
 from ilm_jax.tracing import Edition, Recent, path_name, signature
+
+_second_traces: Recent[dict[str, str]] = Recent(1024)
 
 
 class Traces:
@@ -104,22 +115,31 @@ class Group:
         """All that the trace depends on beside the code, if every static setting is a word or a number."""
         structure = structure_of(self.models)
         is_plain = all(value is None or type(value) in (str, int, float, bool) for value in structure.values)
-        return (type(self.models), structure, signature(self._member(0))) if is_plain else None
+        if not is_plain or has_user_code(self.model):
+            return None
+        return type(self.models), structure, signature(self._member(0))
 
     def _fresh_outline(self) -> Outline:
         self.parts()
         return self.traces.outlines[self._key]
 
     def _trace(self) -> Parts:
-        with self.traces.edition.tracing():
-            parts = trace_parts(self._member(0), self.hints)
-            now = outline(parts, self.model, self.hints)
-        if self.traces.outlines.setdefault(self._key, now).digests != now.digests:
+        parts, now = self._trace_in(self.traces.edition)
+        others = [self.traces.outlines.setdefault(self._key, now).digests]
+        if has_user_code(self.model):
+            # A draw from NumPy would be made once, and then be a constant. A second trace shows that.
+            others.append(_second_traces.get(str(now.digests), lambda: self._trace_in(Edition())[1].digests))
+        if any(digests != now.digests for digests in others):
             raise SettingError(
                 f"{model_name(self.model)} computes something else each time that it is traced: "
                 "take all its randomness from the key, and leave its code alone during a run."
             )
         return parts
+
+    def _trace_in(self, edition: Edition) -> tuple[Parts, Outline]:
+        with edition.tracing(), explaining_tracers():
+            parts = trace_parts(self._member(0), self.hints)
+            return parts, outline(parts, self.model, self.hints)
 
 
 def make_group(models: Sequence[Model], points: Sequence[int], platform: str, traces: Traces) -> Group:

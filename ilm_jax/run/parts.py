@@ -1,6 +1,7 @@
 """A model's functions, traced for one lineage. They are both what a run computes and its identity."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import jax
@@ -49,6 +50,7 @@ class Outline(NamedTuple):
     """The arguments that matter to any part."""
     used_by_baseline: frozenset[str]
     calls_python: bool
+    has_large_constants: bool
     layout: Layout
     record: dict[str, Recorded]
     baseline_names: list[str]
@@ -107,6 +109,25 @@ def trace_parts(model: Model, hints: Hints) -> Parts:
     return Parts(leaf_names(model), first, Traced(idle, model, np.False_), stepped, memo, measured, sampler)
 
 
+@contextlib.contextmanager
+def explaining_tracers() -> Iterator[None]:
+    """Adds the remedy to JAX's own error, whose traceback leads to the user's line."""
+    try:
+        yield
+    except jax.errors.TracerArrayConversionError as error:
+        error.add_note(
+            "Inside a model, use jax.numpy and not NumPy. Functions such as ilm.topographic_similarity are "
+            "for afterwards; `field_measures=True` records them during a run."
+        )
+        raise
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError) as error:
+        error.add_note(
+            "If this value is one of your settings, declare it as ilm.setting(default, static=True). "
+            "Otherwise choose with jax.numpy.where, and give arrays the lengths in self.capacity."
+        )
+        raise
+
+
 def outline(parts: Parts, model: Model, hints: Hints) -> Outline:
     prints = {
         "init": [parts.init.identify()],
@@ -123,6 +144,7 @@ def outline(parts: Parts, model: Model, hints: Hints) -> Outline:
         used=frozenset().union(*(one.used for one in every)),
         used_by_baseline=parts.sampler.fingerprint.used if parts.sampler else frozenset(),
         calls_python=any(one.calls_python for one in every),
+        has_large_constants=any(part.has_large_constants for part in parts if isinstance(part, Traced)),
         layout=_layout(parts.init.shapes),
         record={
             name: _recorded(name, shape, model, hints) for name, shape in (measures | diagnostics).items()
