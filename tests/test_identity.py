@@ -362,6 +362,49 @@ def test_a_new_setting_at_its_default_needs_no_migration(tmp_path, steps_run):
     xr.testing.assert_identical(result, simulate(After(), sweep, replicates=2, generations=5))
 
 
+def test_a_new_setting_hides_no_edit_behind_a_control_point_and_locks_out_no_old_code(tmp_path):
+    class Before(Counter):
+        name = "mine"
+
+    class After(Before):
+        name = "mine"
+        scale: float = 0.5
+
+        def step(self, key, state):
+            return state + self.scale * self.amount, {}
+
+    class Harmless(After):
+        name = "mine"
+        scale: float = 1.0
+
+    sweep = {"amount": [0, 1]}
+    first = simulate(Before(), sweep, out=tmp_path, **TINY)
+    with pytest.raises(ilm.FolderError, match="no longer gives the saved total"):
+        simulate(After(), sweep, out=tmp_path, **TINY)
+    for model in (Harmless(), Before()):
+        assert_same_numbers(simulate(model, sweep, out=tmp_path, **TINY), first)
+
+
+def test_an_upgrade_hides_no_edit_behind_a_control_point(tmp_path):
+    def scaled(factor):
+        class Scaled(Counter):
+            def step(self, key, state):
+                return state + factor * self.amount, {}
+
+        return Scaled()
+
+    simulate(scaled(1), {"amount": [0, 1]}, out=tmp_path, replicates=4, generations=2)
+    pretend_upgrade(tmp_path)
+    with pytest.raises(ilm.FolderError, match="no longer gives the saved total"):
+        simulate(scaled(2), {"amount": [0, 1]}, out=tmp_path, replicates=4, generations=2)
+
+
+def test_randomness_that_is_not_from_the_key_is_refused(no_compiling):
+    random = np.random.default_rng(0)
+    with pytest.raises(ilm.SettingError, match="randomness from the key"):
+        simulate(Applier(function=lambda state: state + random.random()), **TINY)
+
+
 def test_a_baseline_is_part_of_a_run_and_follows_the_settings_that_it_uses(tmp_path):
     def model(draws):
         class Corrected(Counter):

@@ -139,16 +139,24 @@ class Matcher:
         )
 
     def _compare(self, stored: GroupFacts, number: int, points: dict[int, int]) -> Match:
-        group, found = self._groups[number], self._found | points
-        members = set(self._grid.groups[number])
-        identities = (
+        found, members = self._found | points, set(self._grid.groups[number])
+        identities = [
             identity
             for identity in reversed(self._old.past.identities)
             if all(found.get(point) in members for point in identity.ids) and points.keys() & identity.ids
-        )
-        if (identity := next(identities, None)) is None:
+        ]
+        if not identities:
             doubt = "by ilm-jax 0.1" if self._old.format_version == 1 else "with points that are now left out"
             return Match(stored, number, points, [], doubt)
+        # The same points may have several, if their code was once judged the same without its digests.
+        same_points = (one for one in identities if set(one.ids) == set(identities[0].ids))
+        latest, *earlier = (self._compare_with(one, stored, number, points) for one in same_points)
+        return next((match for match in earlier if match.is_certain), latest)
+
+    def _compare_with(
+        self, identity: Identity, stored: GroupFacts, number: int, points: dict[int, int]
+    ) -> Match:
+        group, found = self._groups[number], self._found | points
         doubt_if_changed = self._doubt(identity, group)
         order = [found[point] for point in identity.ids]
         if order != group.points.tolist() or identity.platform != target_of(group.models).platform:

@@ -60,11 +60,17 @@ def remember(plan: Plan) -> None:
         )
         for group, facts in zip(plan.groups, manifest.groups, strict=True)
     ]
-    replaced = {frozenset(identity.ids) for identity in identities}
+    latest = {frozenset(identity.ids): identity for identity in identities}
+
+    def is_replaced(old: Identity) -> bool:
+        """One from before a setting was added stays, so that the code that made the run still opens it."""
+        new = latest.get(frozenset(old.ids))
+        return new is not None and new.settings == old.settings
+
     past.identities = [
         identity
         for identity in past.identities
-        if frozenset(identity.ids) not in replaced and manifest.settings.keys() >= set(identity.ids)
+        if not is_replaced(identity) and manifest.settings.keys() >= set(identity.ids)
     ] + identities
     past.lengths = sorted({*past.lengths, manifest.request.length})
     past.required_ids = past.required_ids or manifest.ids
