@@ -14,6 +14,7 @@ from support import assert_agrees, assert_same_numbers, finish, simulate, start
 import ilm_jax as ilm
 from ilm_jax import tracing
 from ilm_jax.analysis.images import word_effects
+from ilm_jax.cli.main import dispatch
 from ilm_jax.images import glyphs, segments
 from ilm_jax.iterated.fast.wide import WideTraining
 from ilm_jax.iterated.lessons import Pairs, Sizes, Syllabus, autoencoder_draws, epoch_order
@@ -251,6 +252,9 @@ def test_missing_combinations_are_measured_and_drawn_but_make_no_whole_language(
     for whole in (ilm.last_language, lambda result: ilm.language_at(result, generation=1)):
         with pytest.raises(ilm.LanguageError, match=r"3\^2 combinations.* only 5"):
             whole(result)
+    dispatch(["export", str(tmp_path), f"--out={tmp_path}/language.csv"])
+    rows = np.loadtxt(tmp_path / "language.csv", int, delimiter=",", skiprows=1)
+    np.testing.assert_array_equal(rows, np.hstack([model.images.facts, reference.bits(signals, 4)]))
 
     seen, drawn = np.reshape(ilm.plot(result, "images").subfigs[0].axes, (2, -1))
     for top, bottom in zip(seen, drawn, strict=True):

@@ -1,6 +1,7 @@
 """Writes one lineage's language as a CSV file, which score and --initial read."""
 
 import os
+from typing import Any
 
 from absl import flags
 
@@ -15,6 +16,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_multi_string(
         "at", None, "The point of the scan, as in --at=bottleneck=50, or --at=generation=3.", values
     )
+    flags.DEFINE_integer("generation", None, "The generation. Default: the last.", flag_values=values)
     flags.DEFINE_integer("replicate", 0, "The replicate.", flag_values=values)
     flags.DEFINE_integer("agent", 0, "The agent, in a community.", flag_values=values)
 
@@ -25,12 +27,11 @@ def execute(values: flags.FlagValues, arguments: list[str], folder: str) -> None
 
     from ilm_jax.cli.values import parse_choices
     from ilm_jax.compiler import cache_compilations
-    from ilm_jax.languages.files import write_language
+    from ilm_jax.results.exports import export_language
     from ilm_jax.results.files import load
-    from ilm_jax.results.history import language_at
 
     cache_compilations()
     result = load(folder)
-    where = {"replicate": values.replicate, "agent": values.agent, **parse_choices(values.at, result)}
-    write_language(language_at(result, **where), values.out)
+    where: dict[str, Any] = {name: values[name].value for name in ("generation", "replicate", "agent")}
+    export_language(result, values.out, **where | parse_choices(values.at, result))
     print(f"Wrote {values.out}")

@@ -51,8 +51,8 @@ def language_of(agent: Agent, model: Transmission | None = None) -> Language:
 def require_every_meaning(meanings: int, n: int, values: int) -> None:
     if meanings < values**n:
         raise LanguageError(
-            f"A whole language has a signal for all {values}^{n} combinations of facts, and these data have "
-            f"only {meanings:,}: use encode(last_agent(result), meanings), or `kind=images` to draw it."
+            f"A whole language gives each fact {values} values, and has all {values}^{n} combinations. These "
+            f"data have only {meanings:,}: use export, encode(last_agent(result), meanings) or `kind=images`."
         )
 
 
