@@ -181,6 +181,16 @@ def test_a_users_measures_are_shown_beside_the_papers():
     assert [panel.get_ylabel().split("\n")[0] for panel in ilm.plot(result).axes] == shown
 
 
+def test_a_band_that_is_asked_for_is_drawn_even_with_no_axis():
+    result = simulate(Walk(), replicates=5, generations=3)
+    (panel,) = ilm.plot(result, measures=["move"], band="sd").axes
+    (mean,), (band,), moves = panel.lines, panel.collections, result["move"][:, 1:]
+    np.testing.assert_allclose(mean.get_ydata()[1:], moves.mean("replicate"))
+    top = (moves.mean("replicate") + moves.std("replicate", ddof=1)).max().item()
+    assert band.get_paths()[0].vertices[:, 1].max() == pytest.approx(top, rel=1e-5)
+    assert panel.get_xlim()[0] <= 0
+
+
 def test_bands_are_what_the_footnote_says():
     numbers = np.random.default_rng(0).beta(0.3, 0.05, (3, 12))
     numbers[1, 4] = np.nan

@@ -46,7 +46,7 @@ _MOST_ROWS = 8
 
 
 def plot(
-    result: xr.Dataset, kind: str = "auto", measures: Sequence[str] | None = None, band: str = DEFAULT_BAND
+    result: xr.Dataset, kind: str = "auto", measures: Sequence[str] | None = None, band: str | None = None
 ) -> pages.Page:
     """Draws results, or any selection from them.
 
@@ -58,14 +58,16 @@ def plot(
         measures: The variables to draw, if not the main ones.
         band: What surrounds a mean. "quantiles" is the middle 80% of replicates, "interval" a 95%
             confidence interval of the mean, "sd" one standard deviation either side, and "none" nothing.
+            By default it is "quantiles" or, with no axis, the replicates themselves.
     """
     one_of("kind", kind, KINDS)
-    one_of("band", band, BANDS)
+    # With no axis, the replicates themselves are drawn, unless a band is asked for.
+    with_replicate_lines, band = band is None, one_of("band", band or DEFAULT_BAND, BANDS)
     result = require_run(with_replicates(result))
     result = result.isel({axis: 0 for axis in scan_axes(result) if result.sizes[axis] == 1})
     if kind in portraits.KINDS:
-        if measures:
-            raise SettingError(f"`kind={kind}` draws no `measures`: drop one of them.")
+        if measures or not with_replicate_lines:
+            raise SettingError(f"`kind={kind}` draws no `measures`, and no `band`: drop those, or it.")
         return portraits.KINDS[kind](result)
     clock, axes = result.attrs["clock"], scan_axes(result)
     values = [_variable(result, name) for name in measures or main_measures(result)]
@@ -80,7 +82,9 @@ def plot(
     elif clock not in result.dims:
         figure = _against_axes(values, axes, band)
     elif kind == "time" or not axes or (stopped_early and measures):
-        figure = _against_time(values, axes, band, with_mean=not stopped_early)
+        if stopped_early and not with_replicate_lines:
+            raise SettingError("These lineages stopped early, so a `band` over time would mislead: drop it.")
+        figure = _against_time(values, axes, None if with_replicate_lines else band, not stopped_early)
     elif stopped_early:
         figure = _against_axes(_outcomes(result), axes, band)
     elif len(axes) == 1 and not panels.is_numeric(result[axes[0]]):
@@ -155,13 +159,15 @@ def _rows(values: list[xr.DataArray], axes: list[str]) -> tuple[pages.Page, list
 
 
 def _against_time(
-    values: list[xr.DataArray], axes: list[str], band: str, with_mean: bool = True
+    values: list[xr.DataArray], axes: list[str], band: str | None, with_mean: bool = True
 ) -> pages.Page:
     as_series = axes[:1] if with_mean else []
     figure, cells = _rows(values, axes[len(as_series) :])
     for panel, value in cells:
         if as_series:
-            panels.draw_series(panel, value, axes[0], band)
+            panels.draw_series(panel, value, axes[0], band or DEFAULT_BAND)
+        elif band:
+            panels.draw_ribbon(panel, value, band=band)
         else:
             panels.draw_replicates(panel, value, with_mean)
     if as_series:
@@ -231,7 +237,9 @@ def _title(result: xr.Dataset) -> str:
         **result.attrs,
         **{name: values.item() for name, values in result.coords.items() if not values.ndim},
     }
-    names = ("n", "bottleneck", "auto_size", "epochs", "hedges", "pp", result.attrs["clock"])
+    usual = {"values": 2, "noise": 0, "zipf": 0}
+    known = {name: value for name, value in known.items() if name not in usual or value != usual[name]}
+    names = ("n", *usual, "bottleneck", "auto_size", "epochs", "hedges", "pp", result.attrs["clock"])
     parts = [known["model"].replace("_", " ")] if "model" in known else []
     parts += [
         f"{name} = {known[name]}"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import xarray as xr
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
@@ -33,13 +34,16 @@ def plot_history(result: xr.Dataset) -> pages.Page:
     rows = -(-len(shown) // _COLUMNS)
     figure = pages.Page(figsize=(pages.FULL_WIDTH, 1.35 * rows + 2.1), layout="constrained")
     above, below = figure.subfigures(2, squeeze=False, height_ratios=[1.35 * rows + 0.3, 1.8]).flat
-    grid = above.subplots(rows, min(len(shown), _COLUMNS), squeeze=False, sharex=True, sharey=True)
+    grid = above.subplots(rows, -(-len(shown) // rows), squeeze=False, sharex=True, sharey=True)
     for panel in grid.flat[len(shown) :]:
         panel.set_axis_off()
     for panel, generation in zip(grid.flat, shown, strict=False):
         image = draw_fact_word_map(panel, languages[generation])
         panel.set_title(f"generation {generation}", fontsize="small")
         panel.label_outer()
+    for panel in grid.flat[len(shown) - grid.shape[1] : len(shown)]:
+        panel.set_xlabel("word")
+        panel.tick_params(labelbottom=True)
     above.colorbar(image, ax=grid, label=map_title(languages[shown[0]]), shrink=0.9)
     _draw_stability(below.subplots(), lineage, languages)
     for panel in figure.axes:
@@ -77,7 +81,7 @@ def _draw_stability(panel: Axes, lineage: xr.Dataset, languages: dict[int, Langu
         stability["generation"],
         meanings,
         stability.T,
-        cmap="Reds_r",
+        cmap=colormaps["Reds_r"].with_extremes(bad="0.8"),
         vmin=0,
         vmax=1,
         shading="nearest",

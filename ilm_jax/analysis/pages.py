@@ -10,6 +10,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.legend import Legend
 
 TRUE_TYPE: dict[Any, int] = {"pdf.fonttype": 42, "ps.fonttype": 42}
@@ -51,7 +52,7 @@ def page(rows: int, columns: int, letters: bool = True) -> tuple[Page, np.ndarra
     """A grid of plain panels. One column fills a journal's column, and two or three its page."""
     width = _COLUMN_WIDTH if columns == 1 else FULL_WIDTH * max(1, columns / 3)
     height = (_ROW_HEIGHT if columns > 2 else 1.15 * _ROW_HEIGHT) * rows + 0.45
-    figure = Page(figsize=(width, height), layout="constrained")
+    figure = Page(figsize=(width, height), layout=ConstrainedLayoutEngine(wspace=0.05))
     panels = figure.subplots(rows, columns, squeeze=False)
     for panel in panels.flat:
         panel.spines[["top", "right"]].set_visible(False)

@@ -51,7 +51,7 @@ def draw_replicates(panel: Axes, values: xr.DataArray, with_mean: bool = True) -
     (along,) = (dim for dim in values.dims if dim != "replicate")
     values = _without_gaps(values, along)
     thin = values.isel(replicate=slice(_MOST_THIN_LINES)).transpose(along, "replicate")
-    panel.plot(values[along], thin, color=colour_of(values), linewidth=0.4, alpha=0.3 if with_mean else 0.6)
+    panel.plot(values[along], thin, color=colour_of(values), linewidth=0.45, alpha=0.4 if with_mean else 0.6)
     if with_mean:
         panel.plot(values[along], values.mean("replicate"), color=colour_of(values), linewidth=1.8)
     some = f"the first {_MOST_THIN_LINES} " * (values.sizes["replicate"] > _MOST_THIN_LINES)
@@ -174,6 +174,10 @@ def _without_gaps(values: xr.DataArray, along: Hashable) -> xr.DataArray:
 def _label(panel: Axes, values: xr.DataArray, along: Hashable) -> None:
     panel.set_xlabel(text(along))
     panel.set_ylabel(axis_title(values))
+    if is_numeric(values[along]) and values[along].size:
+        # A measure that has no value at the start keeps the same axis as its neighbours.
+        panel.update_datalim([(values[along].min().item(), 0)], updatey=False)
+        panel.autoscale_view()
     if values[along].dtype.kind in "iu":
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
     elif not is_numeric(values[along]):

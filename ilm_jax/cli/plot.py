@@ -26,8 +26,9 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_list("measures", None, "The variables to draw. Default: the main ones.", values)
     flags.DEFINE_string(
         "band",
-        "quantiles",
-        "Around a mean: quantiles (the middle 80% of replicates), interval (95%, of the mean), sd or none.",
+        None,
+        "Around a mean: quantiles (the middle 80% of replicates), interval (95%, of the mean), sd or none. "
+        "Default: quantiles or, with no axis, the replicates themselves.",
         values,
     )
     flags.DEFINE_list("labels", None, "A name for each folder. Default: its own.", values)
