@@ -15,6 +15,7 @@ from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
 from ilm_jax import compiler
 from ilm_jax.errors import SettingError
 from ilm_jax.hints import Hints, Measures
+from ilm_jax.overrides import warn_of_misspelt_methods
 from ilm_jax.settings import is_traced, real, setting_fields
 from ilm_jax.structure import comparable, is_library_value
 from ilm_jax.tracing import call_afresh, programs
@@ -61,6 +62,8 @@ class Model:
 
     def __init_subclass__(cls, **options: bool) -> None:
         super().__init_subclass__()
+        if not cls.__module__.startswith("ilm_jax."):
+            warn_of_misspelt_methods(cls)
         _register(dataclasses.dataclass(frozen=True, **options)(cls))
 
     def __new__(cls, *values: object, **settings: object) -> Self:

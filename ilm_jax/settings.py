@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -41,7 +42,8 @@ def default_of(field: dataclasses.Field) -> object:
 
 
 def impossible(name: str, value: Any, allowed: str) -> SettingError:
-    return SettingError(f"`{name}={value}` is not allowed: use {allowed}.")
+    shown = repr(value) if "\n" in str(value) else value
+    return SettingError(f"`{name}={shown}` is not allowed: use {allowed}.")
 
 
 def whole(name: str, value: Any, low: int, high: int, why: str = "") -> Any:
@@ -50,7 +52,7 @@ def whole(name: str, value: Any, low: int, high: int, why: str = "") -> Any:
         return value
     value = _unboxed(value)
     if not (_is_finite(value) and value == int(value) and low <= value <= high):
-        raise impossible(name, value, f"a whole number from {low} to {high}{why}")
+        raise impossible(name, value, f"a whole number from {low} to {high}{why}{_scan_hint(value)}")
     return int(value)
 
 
@@ -62,7 +64,7 @@ def real(name: str, value: Any, low: float, high: float = math.inf, *, above: bo
     if not (_is_finite(value) and low <= value <= high) or (above and value == low):
         least = f"above {low:g}" if above else f"of at least {low:g}"
         most = f" and at most {high:g}" if high < math.inf else ""
-        raise impossible(name, value, f"a number {least}{most}" if low > -math.inf else "a number")
+        raise impossible(name, value, "a number" + f" {least}{most}" * (low > -math.inf) + _scan_hint(value))
     return float(value)
 
 
@@ -70,6 +72,13 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise impossible(name, value, "one of " + ", ".join(choices))
     return value
+
+
+def _scan_hint(value: Any) -> str:
+    if isinstance(value, list | tuple | range):
+        return ". Values to scan go in the sweep, which is the second argument of simulate"
+    is_range = isinstance(value, str) and re.fullmatch(r"[\d.]+(-|\.\.)[\d.]+", value)
+    return ". A range is written first:last:step" if is_range else ""
 
 
 def _unboxed(value: Any) -> Any:

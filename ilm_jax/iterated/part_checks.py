@@ -1,6 +1,7 @@
 """Refusing a user's own task, module or step before the run, if it does not fit the chain."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import flax.errors
 import jax
@@ -41,6 +42,13 @@ def checked_length(codes: Array, capacity: Sizes, size: str, method: str) -> Arr
             f"numbers, of which the first self.{size} will be used."
         )
     return codes.astype(jnp.uint32)
+
+
+def checked_signals(signals: Any, like: Array, method: str) -> Array:
+    if getattr(signals, "shape", None) != like.shape:
+        got = f"the shape {signals.shape}" if hasattr(signals, "shape") else signals
+        raise SettingError(f"{method}() gave {got}: return an array of {like.size} signals.")
+    return signals.astype(jnp.uint32)
 
 
 def check_learner(learner: Learner, meanings: Space, signals: Space) -> None:

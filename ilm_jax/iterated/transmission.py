@@ -24,7 +24,7 @@ from ilm_jax.iterated.fast.trainers import train
 from ilm_jax.iterated.lessons import Pairs, Syllabus
 from ilm_jax.iterated.networks import Agent
 from ilm_jax.iterated.obversion import obvert
-from ilm_jax.iterated.part_checks import checked_length
+from ilm_jax.iterated.part_checks import checked_length, checked_signals
 from ilm_jax.iterated.settings import ChainSettings
 from ilm_jax.model import compiled, target_of
 
@@ -119,7 +119,8 @@ class Transmission(ChainSettings):
         def teach_one(key: PRNGKeyArray, pupil: Agent, shares: Array) -> tuple[Agent, Measures, Array]:
             def heard(purpose: int, meanings: Array) -> Array:
                 spoken = tutors_signals(draws.substream(key, TUTORS, purpose), shares, meanings)
-                return self.transmit(draws.portable(key, CHANNEL, purpose), spoken).astype(jnp.uint32)
+                signals = self.transmit(draws.portable(key, CHANNEL, purpose), spoken)
+                return checked_signals(signals, spoken, "transmit")
 
             meanings = self.choose_meanings(draws.portable(key, TAUGHT))
             meanings = checked_length(meanings, self.capacity, "bottleneck", "choose_meanings")
@@ -159,7 +160,9 @@ class Transmission(ChainSettings):
         speech_key = jax.random.key(0) if key is None else key
 
         def speak(number: Array, agent: Agent) -> Array:
-            return self.speak(draws.portable(speech_key, number), agent, codes).astype(jnp.uint32)
+            return checked_signals(
+                self.speak(draws.portable(speech_key, number), agent, codes), codes, "speak"
+            )
 
         spoken = map_rows(speak, jnp.arange(self.agents), state.agents)
         if self.initial == "naive":

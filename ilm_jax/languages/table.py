@@ -19,6 +19,7 @@ LARGEST_N = 24
 LONGEST_SIGNAL = 32
 MOST_MEANINGS = 2**LARGEST_N
 MOST_CODES = 2**LONGEST_SIGNAL
+_ROWS_PRINTED = 16
 
 
 class Language:
@@ -31,6 +32,10 @@ class Language:
     >>> language = Language([0b00, 0b10, 0b01, 0b11])
     >>> language["01"], language == Language([[0, 0], [1, 0], [0, 1], [1, 1]])
     ('10', True)
+    >>> print(Language([1, 0]))
+    meaning signal
+    0 1
+    1 0
     >>> Language([[0, 11], [5, 0], [1, 1]], values=3, alphabet=12).signals.tolist()
     [11, 60, 13]
     """
@@ -85,7 +90,7 @@ class Language:
         """A meaning's signal. Digits give digits, which are spaced if the alphabet is larger than 10."""
         spaced = isinstance(meaning, str) and (" " in meaning or self.values > 10)
         facts = [int(fact) for fact in (str(meaning).split() if spaced else meaning)]
-        if len(facts) > self.n or not all(0 <= fact < self.values for fact in facts):
+        if len(facts) != self.n or not all(0 <= fact < self.values for fact in facts):
             raise LanguageError(f"{meaning!r} is not {self.n} facts, each from 0 to {self.values - 1}.")
         place = codes_of(np.array(facts)[:, None], self.values)
         words = digits_of(self.signals[place], self.signal_n, self.alphabet)[0].tolist()
@@ -127,6 +132,12 @@ class Language:
 
     def __repr__(self) -> str:
         return f"language {self._digest}"
+
+    def __str__(self) -> str:
+        rows = self.columns(slice(_ROWS_PRINTED))
+        lines = [" ".join(rows), *(" ".join(map(str, row)) for row in zip(*rows.values(), strict=True))]
+        rest = len(self.signals) - _ROWS_PRINTED
+        return "\n".join(lines + [f"and {rest:,} more, which to_frame() gives"] * (rest > 0))
 
 
 LanguageLike: TypeAlias = Language | ArrayLike

@@ -110,7 +110,9 @@ def _with_own_settings(runs: list[xr.Dataset]) -> tuple[list[xr.Dataset], dict[s
 
 def _pooled(runs: list[xr.Dataset]) -> xr.Dataset:
     """Replicates are numbered afresh. `seed` and `seed_replicate` say which stream each one had."""
-    for name in dict.fromkeys(str(name) for run in runs for name in run.variables):
+    for name in dict.fromkeys(["model", *(str(name) for run in runs for name in run.variables)]):
+        if not any(name in run.variables for run in runs):
+            continue
         if name.startswith(_MAY_DIFFER_IN_A_POOL) and not name.endswith("_setting"):
             continue
         is_setting = name in runs[0].coords and name != SKIPPED and not name.endswith("_version")

@@ -63,6 +63,8 @@ def stops_early(result: xr.Dataset) -> bool:
 
 def with_replicates(result: xr.Dataset) -> xr.Dataset:
     """Gives a selection of one replicate its dimension back."""
+    if not isinstance(result, xr.Dataset):
+        raise SettingError("This needs results, from simulate() or from load(folder).")
     return result if "replicate" in result.dims else result.expand_dims("replicate")
 
 
@@ -101,7 +103,7 @@ def one_point(result: xr.Dataset, where: dict[str, Any]) -> xr.Dataset:
             values = result[name].values
             raise SettingError(
                 f"Choose one {name} from {_listing(values)}: as {name}={values[0]}, "
-                f"or with the flag `at={name}={values[0]}`."
+                f"or on the command line `at={name}={values[0]}`."
             )
     return require_run(result.isel(dict.fromkeys(scan_axes(result), 0)))
 

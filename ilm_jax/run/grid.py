@@ -248,6 +248,11 @@ def _apply(model: Model, settings: dict[str, Any]) -> Model:
 def _require_setting(name: str, models: list[Model]) -> None:
     if not any(name in setting_fields(model) for model in models):
         names = " or ".join(map(model_name, models))
+        if isinstance(value := getattr(models[0], str(name), None), int | float | str):
+            raise SettingError(
+                f"`{name}` is not a setting of {names}, only a constant: "
+                f"give it a type, as in {name}: {type(value).__name__} = {value!r}."
+            )
         raise SettingError(
             f"`{name}` is not a setting of {names}, "
             f"whose settings are {', '.join(setting_fields(models[0]))}."
