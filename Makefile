@@ -30,7 +30,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 
 check-cuda: $(CUDA_VENV)/installed
-	$(CUDA_VENV)/bin/python -m tools.check_cuda
+	TF_CPP_MIN_LOG_LEVEL=1 $(CUDA_VENV)/bin/python -m tools.check_cuda
 
 figures: $(FIGURES)
 
