@@ -53,7 +53,7 @@ def main() -> None:
         )
         panel.set_xticks(RANKS, RANKS)
         panel.minorticks_off()
-        panel.set_title("Zipf's law" if exponent else "equal frequencies", fontsize="medium")
+        panel.set_title("Zipf's law" if exponent else "equal frequencies", fontsize="small")
     panels[0].legend(frameon=False, fontsize="small")
     common.save(figure)
 

@@ -15,9 +15,9 @@ def main() -> None:
     for values in all_values:
         sizes = np.geomspace(2 * values, min(20 * values, values**3), sized(8, 2)).round().astype(int)
         # The loss is a mean over units, so more values dilute the paper's rate. The second makes up for it.
-        sweep = {"learning_rate": [5, 2.5 * values], "bottleneck": sizes}
+        sweep = {"learning_rate": {"paper": 5, "scaled": 1.25 * values}, "bottleneck": sizes}
         model = ilm.SemiSupervised(n=3, values=values)
-        result = common.simulate(f"values{values}", model, sweep, replicates=16, generations=sized(12, 2))
+        result = common.simulate(f"values{values}", model, sweep, replicates=16, generations=sized(20, 2))
         by_rate = (
             result["expressivity"].isel(generation=slice(-3, None)).mean(["replicate", "generation"]).values
         )
@@ -25,13 +25,14 @@ def main() -> None:
         needed.append([np.interp(EXPRESSIVE, np.maximum.accumulate(x), sizes, right=np.nan) for x in by_rate])
         print(f"\nThe bottleneck for an expressivity of {EXPRESSIVE}, at each rate: {np.round(needed[-1])}")
     curves.axhline(EXPRESSIVE, color="0.6", linewidth=0.8)
-    curves.set(xlabel="bottleneck", ylabel="expressivity at the higher rate", xscale="log")
-    curves.legend(title="values", frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+    curves.set(xlabel="bottleneck", ylabel="expressivity at the scaled rate", xscale="log")
+    curves.set_xticks([10, 30, 100], ["10", "30", "100"])
+    curves.legend(title="values", title_fontsize="small", frameon=False, fontsize="small")
     for label, style, bottlenecks in zip(
-        ("rate 5", "rate 2.5 per value"), ("o--", "o-"), np.transpose(needed), strict=True
+        ("the paper's rate", "1.25 for each value"), ("o--", "o-"), np.transpose(needed), strict=True
     ):
         growth.plot(all_values, bottlenecks, style, color="black", markersize=4, label=label)
-    growth.set(xlabel="values", ylabel="bottleneck needed", ylim=(0, None))
+    growth.set(xlabel="values", ylabel="bottleneck needed", xticks=all_values, ylim=(0, None))
     growth.legend(frameon=False, fontsize="small")
     common.save(figure)
 
