@@ -43,8 +43,9 @@ def plot_images(result: xr.Dataset) -> pages.Page:
     examples = real_examples(images)
     signals, effects = say(examples), word_effects(draw, say(None), speaker.alphabet)
     columns = max(len(examples), min(speaker.signal_n, 16), 6)
-    heights = 2 * _PANEL_INCHES + 0.55, len(effects) * _PANEL_INCHES + 0.55
-    figure = pages.Page(figsize=(columns * _PANEL_INCHES + 0.4, sum(heights)), layout="constrained")
+    inches = min(_PANEL_INCHES, (pages.FULL_WIDTH - 0.4) / columns)
+    heights = 2 * inches + 0.55, len(effects) * inches + 0.55
+    figure = pages.Page(figsize=(columns * inches + 0.4, sum(heights)), layout="constrained")
     above, below = figure.subfigures(2, squeeze=False, height_ratios=heights).flat
 
     title = f"Generation {lineage['last_generation'].item()}: images, signals, and what is drawn from those"
@@ -53,7 +54,7 @@ def plot_images(result: xr.Dataset) -> pages.Page:
         _show(top, images.rows[code], images.shape, "gray")
         _show(bottom, drawing, images.shape, "gray")
         text = (" " * (speaker.alphabet > 10)).join(map(str, words))
-        bottom.set_title(text, fontsize=min(8, 96 / len(text)), family="monospace")
+        bottom.set_title(text, fontsize=min(8, 107 * inches / len(text)), family="monospace")
 
     symbols = (
         ["1, not 0"] if speaker.alphabet == 2 else [f"symbol {symbol}" for symbol in range(len(effects))]

@@ -15,6 +15,7 @@ from matplotlib.typing import ColorType
 
 from ilm_jax.analysis.pages import note, small_print
 from ilm_jax.analysis.statistics import BANDS, DEFAULT_BAND, band_of
+from ilm_jax.analysis.summary import plain_title
 from ilm_jax.results.dataset import CORRECTION
 from ilm_jax.store.manifest import SKIPPED
 
@@ -22,10 +23,10 @@ _COLOURS = {"expressivity": "#1f5fbf", "compositionality": "#f08c00", "stability
 _OTHER_COLOUR = "#2a6f6b"
 _SERIES_COLOURS = ("#333333", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#999999")
 _MANY_COLOURS = ListedColormap(colormaps["viridis"](np.linspace(0, 0.9, 256)))
-_SHARES = ("reached_", "round_trip", "intelligibility", "similarity_", "agreement_")
+_SHARES = ("raw_", "reached_", "round_trip", "intelligibility", "similarity_", "agreement_")
 _MOST_THIN_LINES = 50
 _MOST_VECTOR_POINTS = 50_000
-_LABEL_WIDTH = 26
+_LABEL_WIDTH = 22
 
 
 def text(value: Any) -> str:
@@ -36,7 +37,7 @@ def text(value: Any) -> str:
 
 def axis_title(values: xr.DataArray) -> str:
     """Says if the measure is bias-corrected or estimated."""
-    title = textwrap.fill(str(values.attrs.get("long_name", values.name)), _LABEL_WIDTH)
+    title = textwrap.fill(values.attrs.get("long_name") or plain_title(str(values.name)), _LABEL_WIDTH)
     words = {CORRECTION: "bias-corrected", "estimate": "estimated"}
     qualifiers = ", ".join(word for key, word in words.items() if key in values.attrs)
     return text(f"{title}\n({qualifiers})" if qualifiers else title)
