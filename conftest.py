@@ -1,3 +1,4 @@
+import collections
 import gc
 import os
 import shutil
@@ -12,6 +13,7 @@ gc.set_threshold(200_000)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 hypothesis.settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
+_HASTY_PROGRAMS = collections.OrderedDict()
 
 
 def pytest_configure(config):
@@ -21,6 +23,17 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@pytest.fixture(autouse=True)
+def _hasty_compiler(request, monkeypatch):
+    """A slow test is mostly compiling, and this saves a third. Those about bits keep the real options."""
+    if request.node.get_closest_marker("slow") and not request.node.get_closest_marker("tuned"):
+        from ilm_jax import compiler, tracing
+
+        hasty = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+        monkeypatch.setattr(compiler, "_CPU_OPTIONS", compiler._CPU_OPTIONS | hasty)
+        monkeypatch.setattr(tracing.programs, "_values", _HASTY_PROGRAMS)
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ def main() -> None:
         title: common.simulate(
             name, model.replace(epochs=sized(15, 1)), replicates=10, generations=sized(40, 1)
         )
-        for name, (title, model) in CONDITIONS.items()
+        for name, (title, model) in sized(CONDITIONS, {"k10": CONDITIONS["k10"]}).items()
     }
     common.save(common.replicate_rows(results, MEASURES, list(published.IMAGES.values()), 10))
     common.save(ilm.plot(next(iter(results.values())), "images"), "_agent")

@@ -149,6 +149,7 @@ INDEPENDENT = {
 }
 
 
+@pytest.mark.tuned
 @pytest.mark.slow
 def test_the_papers_four_findings():
     result = simulate(

@@ -30,6 +30,7 @@ def run(model, sweep=None, **options):
 
 
 @each_model
+@pytest.mark.tuned
 @pytest.mark.slow
 def test_a_lineage_is_the_same_alone_and_in_a_scan_that_compiles_once(model, sweep, monkeypatch):
     traced, trace = [], engine.Engine.trace
@@ -46,6 +47,7 @@ def test_a_lineage_is_the_same_alone_and_in_a_scan_that_compiles_once(model, swe
 
 
 @each_model
+@pytest.mark.tuned
 @pytest.mark.slow
 def test_measuring_less_often_changes_nothing(model, sweep):
     always, seldom = run(model, replicates=1), run(model, replicates=1, measure_every=4)

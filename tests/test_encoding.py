@@ -27,11 +27,13 @@ def test_obversion_of_random_and_saturated_decoders(signal_n, hidden, n):
         assert_exact_obversion({"decoder": random_network(0, signal_n, hidden, n, scale)})
 
 
+@pytest.mark.tuned
 @pytest.mark.slow
 def test_obversion_across_blocks_of_meanings():
     assert_exact_obversion({"decoder": random_network(0, 10, 6, 17)})
 
 
+@pytest.mark.tuned
 @pytest.mark.slow
 def test_obversion_of_untrained_half_evolved_and_converged_decoders():
     model = ilm.Obverter(bottleneck=50)

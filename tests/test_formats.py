@@ -57,6 +57,7 @@ def test_version_1_refuses_a_changed_setting_old_or_new(tmp_path, change, no_com
         run("chain", copy_of(1, "chain", tmp_path), 2, **change)
 
 
+@pytest.mark.tuned
 @pytest.mark.slow
 def test_a_migration_that_is_killed_at_any_write_leaves_a_whole_folder(tmp_path, monkeypatch):
     expected, replace = run("game", copy_of(1, "game", tmp_path), 3), os.replace

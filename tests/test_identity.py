@@ -150,7 +150,6 @@ def test_a_direct_call_reads_a_global_as_it_is_now():
     assert has_user_code(model) and not has_user_code(ilm.OneWay().resolve())
 
 
-@pytest.mark.slow
 def test_a_repeated_scan_is_not_compiled_again_and_old_programs_are_released(monkeypatch):
     compiled_programs, compile_ = [], tracing.Program.compile
 
@@ -166,7 +165,8 @@ def test_a_repeated_scan_is_not_compiled_again_and_old_programs_are_released(mon
     alive, run = [], engine.Engine.run
     count = lambda: sum(program() is not None for program in compiled_programs)  # noqa: E731
     monkeypatch.setattr(engine.Engine, "run", lambda *arguments: alive.append(count()) or run(*arguments))
-    simulate(Walk(), {"walkers": range(101, 121)}, threads=1, **TINY)
+    functions = {str(k): functools.partial(jnp.add, k) for k in range(101, 121)}
+    simulate(Applier(), {"function": functions}, threads=1, **TINY)
     assert len(compiled_programs) == 21 and max(alive) <= 12
 
 

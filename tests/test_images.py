@@ -152,6 +152,7 @@ def test_the_authors_score_is_the_best_choice_of_seven_words():
     assert list(map(segments.random_score, (7, 10, 12))) == pytest.approx([0.46, 0.57, 0.61], abs=0.008)
 
 
+@pytest.mark.tuned
 @pytest.mark.slow
 def test_the_first_two_generations_agree_with_the_authors():
     """Means and standard deviations over ten replicates, from Lee, Bullock and Houghton's data."""
@@ -178,6 +179,7 @@ def test_the_first_two_generations_agree_with_the_authors():
     assert last["segment_compositionality"][0] == pytest.approx((raw - 0.57) / 0.43, abs=0.02)
 
 
+@pytest.mark.tuned
 @pytest.mark.slow
 def test_a_program_takes_the_data_as_one_input_for_all_its_lineages(monkeypatch):
     compiled, compile_it = [], tracing.Program.compile
@@ -222,6 +224,7 @@ def test_a_users_file_runs_from_the_command_line_and_outlives_its_path(tmp_path)
     assert (out / "images.png").exists()
 
 
+@pytest.mark.tuned
 @pytest.mark.slow
 def test_a_scan_of_communities_resumes_and_each_lineage_is_as_it_is_alone(tmp_path):
     model, sweep = ilm.ImageModel(images=ilm.Images(*CUBE), agents=2, **SMALL), {"pairs": [12, 20]}

@@ -51,6 +51,7 @@ def test_a_users_frequencies_are_followed_and_a_weight_of_0_is_never_drawn():
     assert chisquare(counts[weights > 0], DRAWS * np.array([3, 1, 4]) / 8).pvalue > 0.001
 
 
+@pytest.mark.tuned
 @pytest.mark.slow
 def test_a_point_is_the_same_alone_and_in_a_scan_and_the_plain_one_is_the_plain_chain():
     model, options = (

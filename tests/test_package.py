@@ -46,6 +46,6 @@ def test_every_public_name_loads():
 
 @pytest.mark.slow
 def test_a_type_checker_sees_the_public_names(tmp_path):
-    program = "import ilm_jax as ilm\nreveal_type(ilm.simulate(ilm.Obverter(n=8)))"
-    output = python("-m", "mypy", "--config-file=pyproject.toml", "-c", program, cwd=ROOT)
+    (program := tmp_path / "study.py").write_text("import ilm_jax\nreveal_type(ilm_jax.load('runs/demo'))")
+    output = python("-m", "mypy", program, cwd=ROOT)
     assert "xarray.core.dataset.Dataset" in output

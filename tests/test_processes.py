@@ -56,6 +56,7 @@ def wait_for_saves(count, out, *processes):
     wait_for(lambda: saves(out) >= target, *processes)
 
 
+@pytest.mark.tuned
 @pytest.mark.slow
 def test_kills_and_signals_lose_nothing(tmp_path, unbroken):
     out = tmp_path / "run"
@@ -97,6 +98,7 @@ def test_kills_and_signals_lose_nothing(tmp_path, unbroken):
     assert not any(tmp_path.rglob("*tmp*")) and not out.exists()
 
 
+@pytest.mark.tuned
 @pytest.mark.slow
 def test_a_killed_game_resumes_exactly(tmp_path):
     command = ["game", "--pp=0.5,0.6", "--replicates=4", "--steps=30000", "--threads=2", f"--out={tmp_path}"]
@@ -112,6 +114,7 @@ def test_a_killed_game_resumes_exactly(tmp_path):
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+@pytest.mark.tuned
 @pytest.mark.slow
 def test_a_failed_write_is_reported_and_leaves_the_last_good_state(tmp_path, unbroken):
     command = [*CHAIN, f"--out={tmp_path}"]
@@ -124,6 +127,7 @@ def test_a_failed_write_is_reported_and_leaves_the_last_good_state(tmp_path, unb
     assert_same_numbers(ilm.load(tmp_path), unbroken)
 
 
+@pytest.mark.tuned
 @pytest.mark.slow
 def test_two_hosts_share_a_scan_stop_together_and_resume_after_a_kill(tmp_path, unbroken):
     def start_hosts(*flags):

@@ -52,12 +52,14 @@ def test_fig_4():
     assert result["intelligibility"].isel(generation=-1).mean() < 0.7
 
 
+@pytest.mark.tuned
 @pytest.mark.slow
 def test_fig_7():
     assert_figure(simulate(FIG_7.replace(auto_size="same"), generations=39), FIG_7_ABC)
     assert_fig_7_def(FIG_7)
 
 
+@pytest.mark.tuned
 @pytest.mark.slow
 def test_those_checks_fail_for_a_changed_rate_or_number_of_epochs():
     with pytest.raises(AssertionError):
@@ -91,6 +93,7 @@ def test_the_baseline_is_the_mean_over_the_naive_agents_that_numpy_scores(model)
     assert (expected["expressivity"], expected["compositionality"]) == pytest.approx(independent, rel=0.15)
 
 
+@pytest.mark.tuned
 @pytest.mark.slow
 def test_with_uniform_signals_both_autoencoders_together_are_quickest():
     """The generations to XCS of an independent trial of 96 replicates."""
@@ -101,6 +104,7 @@ def test_with_uniform_signals_both_autoencoders_together_are_quickest():
         assert_agrees(times, mean, times.std().item(), replicates=96, slack=0)
 
 
+@pytest.mark.tuned
 @pytest.mark.slow
 def test_fig_11():
     loss = simulate(ilm.SemiSupervised(n=10, bottleneck=100, auto_size=300, auto_steps=8), generations=30)[
@@ -113,6 +117,7 @@ def test_fig_11():
                 assert_agrees(values, mean, sd, slack=0.01)
 
 
+@pytest.mark.tuned
 @pytest.mark.slow
 def test_language_contact():
     model = ilm.SemiSupervised(n=10, bottleneck=80, auto_size=240, auto_steps=15, initial="contact")

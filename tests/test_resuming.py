@@ -52,6 +52,7 @@ def test_extending_a_run_that_stops_early_equals_a_fresh_one(tmp_path):
     )
 
 
+@pytest.mark.tuned
 @pytest.mark.slow
 def test_extending_a_chain_past_its_padding_equals_a_fresh_one(tmp_path):
     model, sweep = ilm.Obverter(bottleneck=50), {"epochs": [20, 25], "bottleneck": [90, 50]}

@@ -60,6 +60,7 @@ def test_an_edit_to_the_descent_is_not_bypassed_by_held_updates(monkeypatch):
     assert_close([trained], train_plainly(learner, [pupil]), 2e-5)
 
 
+@pytest.mark.tuned
 @pytest.mark.slow
 def test_a_wide_lineage_runs_unpadded_and_ignores_the_rest_of_its_scan():
     model = DEEP.replace(bottleneck=5, epochs=2, auto_steps=3, learning_rate=0.5)
