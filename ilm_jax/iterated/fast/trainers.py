@@ -57,8 +57,10 @@ def _in_tiles(learner: Learner, layout: Layout) -> batches.BatchTrainer:
     """A loop that is compiled whole is quickest at the narrowest tile. Otherwise width hides the dispatch."""
     is_tuned = layout.are_stacks and isinstance(learner.loss, str) and isinstance(learner.optimizer, str)
     if is_tuned and not learner.rate_schedule and whole_loops.is_needed_and_works():
+        # Without an autoencoder, most of the dispatch is the shuffle's, which is outside that loop.
+        lanes = FEWEST_LANES if learner.unsupervised else layout.cpu_lanes
         return functools.partial(
-            batches.train_in_tiles, most_lanes=FEWEST_LANES, training=whole_loops.WholeLoopTraining
+            batches.train_in_tiles, most_lanes=lanes, training=whole_loops.WholeLoopTraining
         )
     lanes = FEWEST_LANES if is_tuned and COMPILES_LOOPS_WHOLE else layout.cpu_lanes
     return functools.partial(batches.train_in_tiles, most_lanes=lanes)
