@@ -7,6 +7,7 @@ reuse only compiled programs, by a digest of what they compute.
 import collections
 import contextlib
 import threading
+import uuid
 import weakref
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
@@ -14,6 +15,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.extend.core import jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr_consts
 from jaxtyping import Array, PyTree
@@ -67,12 +69,6 @@ class Traced:
     def has_large_constants(self) -> bool:
         return any(jnp.size(value) > _LARGEST_EMBEDDED for value in self.closed.consts)
 
-    def serialized(self, platform: str) -> bytearray:
-        """The computation, from a list of its arguments' leaves to a list of its result's."""
-        shapes = [jax.ShapeDtypeStruct(one.shape, one.dtype) for one in self.closed.in_avals]
-        function = jax.jit(lambda leaves: jaxpr_as_fun(self.closed)(*leaves))
-        return jax.export.export(function, platforms=[platform])(shapes).serialize()
-
     def identify(self) -> "Fingerprint":
         jaxpr, used_constants, used = dce_jaxpr_consts(self.closed.jaxpr, [True] * len(self.closed.out_avals))
         constants = [
@@ -98,7 +94,7 @@ class Fingerprint(NamedTuple):
 class Program:
     """A trace, compiled with the tuned options. It returns the leaves of the result."""
 
-    def __init__(self, traced: Traced, device: Any = None):
+    def __init__(self, traced: Traced, device: Any = None, name: str = "program"):
         jaxpr, constants = traced.closed.jaxpr, traced.closed.consts
         large = {place: value for place, value in enumerate(constants) if jnp.size(value) > _LARGEST_EMBEDDED}
         self._constants = {place: _device_copy(value, device) for place, value in large.items()}
@@ -107,6 +103,7 @@ class Program:
             values = [given.get(place, value) for place, value in enumerate(constants)]
             return jax.core.eval_jaxpr(jaxpr, values, *leaves)
 
+        program.__name__ = name
         platform = jax.default_backend() if device is None else device.platform
         self._run: Any = jax.jit(program, compiler_options=compiler_options(platform))
 
@@ -117,6 +114,33 @@ class Program:
 
     def __call__(self, *arguments: PyTree) -> list[Array]:
         return self._run(self._constants, jax.tree.leaves(arguments))
+
+    @classmethod
+    def to_pickle(cls, traced: Traced, device: Any, *arguments: PyTree) -> Self:
+        """Compiled apart from JAX's cache, since a program that came from there cannot be saved again."""
+        with _without_caching():
+            return cls(traced, device, name=f"program_{uuid.uuid4().hex}").compile(*arguments)
+
+    def __getstate__(self) -> tuple[object, ...]:
+        assert not self._constants
+        return *serialize(self._run), self._run.runtime_executable().local_devices()[0].id
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        data, inputs, outputs, number = state
+        devices = [device for device in jax.local_devices() if device.id == number]
+        self._constants, self._run = (
+            {},
+            deserialize_and_load(data, inputs, outputs, execution_devices=devices),
+        )
+
+
+def _without_caching() -> AbstractContextManager[object]:
+    """Saves JAX from writing an entry that nothing will read."""
+    try:
+        from jax._src.config import persistent_cache_min_compile_time_secs
+    except ImportError:
+        return contextlib.nullcontext()
+    return persistent_cache_min_compile_time_secs(float("inf"))
 
 
 class Recent(Generic[T]):

@@ -44,7 +44,7 @@ def test_a_second_command_traces_nothing_until_the_source_or_a_setting_changes(t
     assert not traced and not np.array_equal(other["apd"], first["apd"])
     assert run("wider", "--labels=3")[0]
 
-    # The program is traced again, and is then found in JAX's own cache.
+    # The same program again, which JAX's own cache must not serve: it could not then be shelved.
     edit("category/game.py", "YOUNGEST, OLDEST =", "YOUNGEST,  OLDEST =")
     for name, traces in (("touched", True), ("touched again", False)):
         traced, result = run(name)

@@ -123,18 +123,15 @@ class Engine:
     def _program(self, inputs: tuple[PyTree, ...], device: Any) -> Callable[..., list[Array]]:
         outline, batch = self.group.outline, (self.shape.measure_batch, self.shape.block)
         names = (*leaf_names(self.group.models), *(leaf.path for leaf in outline.layout))
-        key = (*outline.digests.values(), signature(*inputs), names, self._goal, *batch)
-
-        def trace() -> Traced:
-            if not shelf.is_open() or outline.has_large_constants or device.platform != "cpu":
-                return self.trace(inputs)
-            data = shelf.shelved(key, lambda: self.trace(inputs).serialized(device.platform))
-            return Traced(jax.export.deserialize(data).call, jax.tree.leaves(inputs))
+        key = (*outline.digests.values(), signature(*inputs), names, self._goal, *batch, device)
+        arguments = jax.device_put(inputs, device)
 
         def compile_it() -> Program:
-            return Program(trace(), device).compile(*jax.device_put(inputs, device))
+            if shelf.is_open() and device.platform == "cpu" and self.group.is_shelvable:
+                return shelf.shelved(key, lambda: Program.to_pickle(self.trace(inputs), device, *arguments))
+            return Program(self.trace(inputs), device).compile(*arguments)
 
-        return compile_it() if outline.calls_python else programs.get((*key, device), compile_it)
+        return compile_it() if outline.calls_python else programs.get(key, compile_it)
 
     def _as_floats(self, records: dict[str, np.ndarray], times: np.ndarray) -> dict[str, np.ndarray]:
         """Gives integers the NaNs that floats already have."""

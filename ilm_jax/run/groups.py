@@ -111,6 +111,11 @@ class Group:
     def _key(self) -> Hashable:
         return form_of(self._member(0)), signature(self._member(0))
 
+    @property
+    def is_shelvable(self) -> bool:
+        """Whether its program is worth keeping whole, and depends only on what the shelf's keys cover."""
+        return not (self.outline.has_large_constants or has_user_code(self.model))
+
     def _description(self) -> object:
         """All that the trace depends on beside the code, if every static setting is a word or a number."""
         structure = structure_of(self.models)

@@ -1,4 +1,4 @@
-"""What earlier commands traced, kept so that the same command starts at once.
+"""What earlier commands traced and compiled, kept so that the same command starts at once.
 
 Only the command line opens the shelf. It runs none of a user's code, so what a model traces to follows
 from its settings, the source files and JAX's configuration, and all those are in every key. In Python,
@@ -25,7 +25,7 @@ from ilm_jax.fingerprint import hashed
 
 T = TypeVar("T")
 
-_MOST_BYTES = 2**27
+_MOST_BYTES = 2**29
 _CLOCK_ERROR = 1.0
 """In seconds, of the time at which a process is said to have started."""
 _place: Path | None = None
