@@ -17,8 +17,8 @@ def main() -> None:
         )
         print(f"\n{ilm.generations_to_xcs(scan).reset_coords(drop=True).to_dataframe().round(2).to_string()}")
         ilm.draw_series(panel, scan["expressivity"].sel(generation=slice(20)), "autoencoder")
-        panel.set_title(f"auto_signals = {source}", fontsize="medium")
-    panels[0].legend(title="autoencoder", frameon=False, fontsize="small", title_fontsize="small")
+        panel.set_title(f"auto_signals = {source}", fontsize="small")
+    common.legend_beside(panels[-1], "autoencoder", of=panels[0])
     common.simulate("one_way", ilm.OneWay(n=8, bottleneck=75, epochs=30), replicates=96, generations=length)
     common.save(figure)
 

@@ -106,8 +106,21 @@ def series_row(values: xr.Dataset, by: str) -> ilm.Page:
     figure, (row,) = ilm.page(1, len(values))
     for panel, name in zip(row, values, strict=True):
         ilm.draw_series(panel, values[name], by)
-    row[-1].legend(title=by, frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+    legend_beside(row[-1], by)
     return figure
+
+
+def legend_beside(panel: Axes, title: str = "", of: Axes | None = None) -> None:
+    handles, labels = (of or panel).get_legend_handles_labels()
+    style: dict[str, Any] = {"frameon": False, "fontsize": 7.5, "title_fontsize": 7.5, "handlelength": 1.5}
+    panel.legend(handles, labels, title=title, loc="upper left", bbox_to_anchor=(1, 1), **style)
+
+
+def draw_published_points(panel: Axes, places: Sequence[float], values: Sequence[float]) -> None:
+    """Beside the panel's first line, which is ours."""
+    panel.lines[0].set_label("ours")
+    panel.plot(places, values, "s", color="#d55e00", fillstyle="none", markersize=4, label="published")
+    panel.legend(frameon=False, fontsize=6.5, handlelength=1.2)
 
 
 def best_bottleneck_figure(scans: Mapping[int, xr.Dataset], published_line: tuple[float, float]) -> ilm.Page:
@@ -116,7 +129,7 @@ def best_bottleneck_figure(scans: Mapping[int, xr.Dataset], published_line: tupl
     best = xr.concat([ilm.best_bottleneck(scan).reset_coords(drop=True) for scan in scans.values()], sizes)
     print(f"\n{best.to_dataframe().round(2).to_string()}")
     figure, ((fit, times, valleys),) = ilm.page(1, 3)
-    fit.plot(sizes, best["bottleneck"], "ko")
+    fit.plot(sizes, best["bottleneck"], "ko", markersize=3)
     fit.plot(sizes, published_line[0] * sizes + published_line[1], "--", color="0.5", label="published line")
     if best["bottleneck"].notnull().all():
         line = ilm.fit_bottleneck_line(list(scans.values()))
@@ -131,8 +144,8 @@ def best_bottleneck_figure(scans: Mapping[int, xr.Dataset], published_line: tupl
             label=f"slope {line.slope:.1f} ({low:.1f} to {high:.1f})",
         )
     fit.set(xlabel="n", ylabel="best bottleneck")
-    fit.legend(frameon=False, fontsize="small")
-    times.errorbar(sizes, best["capped_mean"], best["standard_error"], fmt="ko-")
+    times.errorbar(sizes, best["capped_mean"], best["standard_error"], fmt="ko-", markersize=3)
+    fit.set_ylim(top=1.3 * fit.get_ylim()[1])  # Room for a legend.
     times.set(xlabel="n", ylabel="generations to XCS there", ylim=(0, None))
     for n, scan in scans.items():
         valleys.plot(
@@ -143,5 +156,6 @@ def best_bottleneck_figure(scans: Mapping[int, xr.Dataset], published_line: tupl
         ylabel="capped mean generations",
         ylim=(0, 4 * best["capped_mean"].fillna(50).max().item()),
     )
-    valleys.legend(frameon=False, fontsize="x-small", loc="upper left", bbox_to_anchor=(1, 1))
+    legend_beside(valleys)
+    figure.note("Bars are standard errors. The slope's range is a 95% bootstrap interval.")
     return figure

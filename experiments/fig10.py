@@ -37,10 +37,8 @@ def beside_published(scans: Mapping[int, xr.Dataset]) -> Figure:
     figure = common.best_bottleneck_figure(scans, PUBLISHED_LINE)
     fit, times, _ = figure.axes
     generations = [count - COUNTER_OFFSET for count in PUBLISHED_COUNTS]
-    for panel, published in ((fit, PUBLISHED_BEST), (times, generations)):
-        panel.lines[0].set_label("ours")
-        panel.plot(PUBLISHED_N, published, "s", color="#d55e00", fillstyle="none", label="published")
-        panel.legend(frameon=False, fontsize="small")
+    common.draw_published_points(fit, PUBLISHED_N, PUBLISHED_BEST)
+    common.draw_published_points(times, PUBLISHED_N, generations)
     times.set_ylim(0, max(times.get_ylim()[1], *generations) + 1)
     return figure
 
