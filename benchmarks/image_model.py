@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax
 from absl import flags
 from baselines import jax_images, jax_modules
-from timing import Table, duration, seconds, simulate_seconds, start, warm_seconds, whole_process
+from timing import Table, duration, generation_seconds, seconds, start, warm_seconds, whole_process
 
 import ilm_jax as ilm
 
@@ -26,7 +26,7 @@ def one_generation() -> None:
         Table("model", "baseline", "its time a generation", "ours", "times faster"),
         ilm.ImageModel(),
     )
-    ours = simulate_seconds(model, 2, replicates=1, generations=GENERATIONS, threads=1) / GENERATIONS
+    (ours,) = generation_seconds([model], 1, GENERATIONS, rounds=2, threads=1)
     examples, key = model.meaning_space.data.rows[jax_images.GLYPHS :], jax.random.key(0)
     arguments = key, jax_images.naive(key, 10), True, jax.device_put(examples)
     table.compare(["images", "plain JAX"], warm_seconds(lambda: jax_images.generation(*arguments), 2), ours)
@@ -37,15 +37,15 @@ def one_generation() -> None:
         table.compare(["images", "PyTorch, from one epoch"], jax_images.EPOCHS * epoch, ours)
     for n, hidden, depth in WIDE:
         module = nn.Sequential(
-            [*(part for _ in range(depth) for part in (nn.Dense(hidden), nn.sigmoid)), nn.Dense(n)]
+            (*(part for _ in range(depth) for part in (nn.Dense(hidden), nn.sigmoid)), nn.Dense(n))
         )
         plain = warm_seconds(
             functools.partial(jax_modules.chains, 0, module, n, 2, 1, GENERATIONS, 75, 20), 2
         )
         wide = ilm.SemiSupervised(n=n, bottleneck=75, encoder=module, decoder=module, learning_rate=0.1)
-        ours = simulate_seconds(wide, 2, replicates=1, generations=GENERATIONS, threads=1)
+        (ours,) = generation_seconds([wide], 1, GENERATIONS, rounds=2, threads=1)
         label = f"{n} bits, {depth} by {hidden} hidden units"
-        table.compare([label, "plain JAX"], plain / GENERATIONS, ours / GENERATIONS)
+        table.compare([label, "plain JAX"], plain / GENERATIONS, ours)
 
 
 def whole_run() -> None:

@@ -33,17 +33,16 @@ class Residual(nn.Module):
 
 def main() -> None:
     table = Table("learner", "a lineage-generation", "cost for each weight, against the paper's")
-    costs = []
-    for change in CHANGES:
-        # At the paper's rate some of these would diverge, and then cost nothing.
-        model = PAPER.replace(learning_rate=0.01, **change)
-        seconds = generation_seconds(model, LINEAGES, 12)
-        costs.append(seconds / model.layout.weights)
-        table.add(change or "the paper's", duration(seconds), f"{costs[-1] / costs[0]:.2f}")
+    # At the paper's rate some of these would diverge, and then cost nothing.
+    models = [PAPER.replace(learning_rate=0.01, **change) for change in CHANGES]
+    times = generation_seconds(models, LINEAGES, 12)
+    costs = [seconds / model.layout.weights for seconds, model in zip(times, models, strict=True)]
+    for change, seconds, cost in zip(CHANGES, times, costs, strict=True):
+        table.add(change or "the paper's", duration(seconds), f"{cost / costs[0]:.2f}")
 
     table = Table("a user's module", "lineages", "plain JAX, a lineage-generation", "ours", "times faster")
     modules = {
-        "stock dense layers": nn.Sequential([nn.Dense(12), nn.tanh, nn.Dense(8)]),
+        "stock dense layers": nn.Sequential((nn.Dense(12), nn.tanh, nn.Dense(8))),
         "residual, normalised": Residual(),
     }
     for label, module in modules.items():
@@ -51,9 +50,8 @@ def main() -> None:
             plain = warm_seconds(
                 functools.partial(jax_modules.chains, 0, module, 8, 2, lineages, 1, 75, 10), 2
             )
-            ours = generation_seconds(
-                PAPER.replace(encoder=module, decoder=module, learning_rate=0.1), lineages, 4
-            )
+            model = PAPER.replace(encoder=module, decoder=module, learning_rate=0.1)
+            (ours,) = generation_seconds([model], lineages, 4, rounds=2)
             table.compare([label, str(lineages)], plain / lineages, ours)
 
 

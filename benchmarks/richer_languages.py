@@ -3,7 +3,6 @@
 import functools
 import tempfile
 
-import numpy as np
 from baselines import jax_modules
 from timing import Table, duration, generation_seconds, start, warm_seconds, whole_process
 
@@ -14,11 +13,9 @@ LINEAGES = 128
 
 def main() -> None:
     table = Table("model", "plain, a lineage-generation", "with noise", "with Zipf")
-    for model, generations in ((ilm.SemiSupervised(bottleneck=72), 10), (ilm.Obverter(bottleneck=50), 200)):
+    for model, generations in ((ilm.SemiSupervised(bottleneck=72), 10), (ilm.Obverter(bottleneck=50), 100)):
         variants = [model, model.replace(noise=0.1), model.replace(zipf=1)]
-        plain, *others = np.min(
-            [[generation_seconds(one, LINEAGES, generations) for one in variants] for _ in range(2)], 0
-        )
+        plain, *others = generation_seconds(variants, LINEAGES, generations, rounds=6)
         table.add(model.name, duration(plain), *(f"{other / plain - 1:+.1%}" for other in others))
 
     table = Table("n, values", "plain JAX, a lineage-generation", "ours", "times faster")
@@ -27,9 +24,8 @@ def main() -> None:
         plain = warm_seconds(
             functools.partial(jax_modules.chains, 0, network, n, values, LINEAGES, 1, bottleneck, 20), 1
         )
-        table.compare(
-            [f"{n}, {values}"], plain / LINEAGES, generation_seconds(model, LINEAGES, 300 // bottleneck)
-        )
+        (ours,) = generation_seconds([model], LINEAGES, 300 // bottleneck, rounds=1)
+        table.compare([f"{n}, {values}"], plain / LINEAGES, ours)
 
     with tempfile.TemporaryDirectory() as scratch:
         flags = ["--n=10", "--values=4", "--generations=3", f"--out={scratch}/run"]

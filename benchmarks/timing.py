@@ -8,11 +8,14 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import jax
+import numpy as np
 from absl import app, logging
 
 import ilm_jax as ilm
+from ilm_jax.run import runner
 
 # A process inherits its parent's peak memory, so a small one starts it.
 _LAUNCHER = """
@@ -49,12 +52,19 @@ def simulate_seconds(model: ilm.Model, repeats: int = 3, **options: Any) -> floa
     return warm_seconds(lambda: ilm.simulate(model, progress=False, **options), repeats)
 
 
-def generation_seconds(model: ilm.Model, lineages: int, generations: int) -> float:
-    """One generation of one lineage, with its measures: what a longer warm call takes beyond a short one."""
-    short, long = (
-        simulate_seconds(model, 2, replicates=lineages, generations=1 + more) for more in (0, generations)
-    )
-    return (long - short) / (lineages * generations)
+def generation_seconds(
+    models: Sequence[ilm.Model], lineages: int, generations: int, rounds: int = 3, **options: Any
+) -> list[float]:
+    """For each model, a generation of one lineage with its measures, but without planning and tracing.
+
+    The models take turns, so that a slow spell of the machine's falls on them all.
+    """
+    spent: list[float] = []
+    run = runner.run
+    with mock.patch.object(runner, "run", lambda *given: spent.append(seconds(lambda: run(*given)))):
+        for model in [*models] * (1 + rounds):
+            ilm.simulate(model, replicates=lineages, generations=generations, progress=False, **options)
+    return (np.reshape(spent, (-1, len(models))).min(0) / (lineages * generations)).tolist()
 
 
 def whole_process(*arguments: str, cache: str, status: int = 0, cwd: Path | None = None) -> Process:

@@ -19,7 +19,7 @@ def chains(
     generations: int,
     bottleneck: int,
     epochs: int,
-    noise: float = 0,
+    noise: float = 0.0,
 ) -> Array:
     """Raw expressivity and stability, by lineage and generation. Both networks are this module."""
     size, places = values**n, values ** jnp.arange(n - 1, -1, -1)
