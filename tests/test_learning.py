@@ -14,6 +14,7 @@ import ilm_jax as ilm
 from ilm_jax import compiler
 from ilm_jax.iterated.fast import whole_loops
 from ilm_jax.iterated.fast.batches import train_in_tiles
+from ilm_jax.iterated.fast.modules import train_modules
 from ilm_jax.iterated.fast.recognise import as_stack
 from ilm_jax.iterated.lessons import autoencoder_draws, epoch_order
 from ilm_jax.iterated.networks import ACTIVATIONS
@@ -178,6 +179,29 @@ def test_lanes_train_as_stock_flax_and_autodiff_do(settings):
     assert min(jax.tree.leaves(moved)) > 1e-5
     is_stack = [as_stack(network) is not None for network in learner.networks.values()]
     assert is_stack == [not isinstance(settings.get("encoder"), Normalised)] * 2
+
+
+class Intercepted(nn.Module):
+    """Its dense layers look like stock ones, and are not."""
+
+    @nn.compact
+    def __call__(self, x):
+        def doubled(call, args, kwargs, context):
+            return 2 * call(*args, **kwargs) if context.method_name == "__call__" else call(*args, **kwargs)
+
+        with nn.intercept_methods(doubled):
+            return nn.Dense(4)(x)
+
+
+@pytest.mark.parametrize(("module", "products"), [(Normalised(), False), (Intercepted(), True)])
+def test_a_batch_of_modules_trains_as_stock_flax_and_autodiff_do(module, products):
+    learner = make_learner(ilm.SemiSupervised(n=4, encoder=module, decoder=module), 5, 2, 4, 2)
+    pupils = make_pupils(learner, [(5, 2, 2, 0.2), (1, 1, 1, 0.1)])
+    assert_close(train_all(learner, train_modules, pupils), train_plainly(learner, pupils), 2e-5)
+    batch = jax.tree.map(lambda *leaves: np.stack(leaves), *pupils)
+    assert (
+        "dot_general" in str(jax.make_jaxpr(functools.partial(train_modules, learner))(*batch))
+    ) == products
 
 
 @pytest.mark.parametrize("model", [ilm.SemiSupervised(n=5), ilm.Obverter(n=2, values=3, activation="relu")])

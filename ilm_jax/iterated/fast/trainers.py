@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from ilm_jax.compiler import COMPILES_LOOPS_WHOLE
 from ilm_jax.folds import divide
-from ilm_jax.iterated.fast import batches, whole_loops, wide
+from ilm_jax.iterated.fast import batches, modules, whole_loops, wide
 from ilm_jax.iterated.fast.fixed_loops import FixedLanes, FixedLoops
 from ilm_jax.iterated.fast.layout import FEWEST_LANES, Layout
 from ilm_jax.iterated.learning import Learner, Training
@@ -49,13 +49,13 @@ def _trainer(learner: Learner, agent: Agent, syllabus: Syllabus, hardware: Targe
 
         trainer = functools.partial(train_fused, interpret=hardware.on_cpu)
     elif hardware.on_cpu:
-        trainer = _in_tiles(learner, layout)
+        trainer = _in_tiles(learner, layout) if layout.are_stacks else modules.train_modules
     return functools.partial(batches.train_in_batch, learner, trainer)
 
 
 def _in_tiles(learner: Learner, layout: Layout) -> batches.BatchTrainer:
     """A loop that is compiled whole is quickest at the narrowest tile. Otherwise width hides the dispatch."""
-    is_tuned = layout.are_stacks and isinstance(learner.loss, str) and isinstance(learner.optimizer, str)
+    is_tuned = isinstance(learner.loss, str) and isinstance(learner.optimizer, str)
     if is_tuned and not learner.rate_schedule and whole_loops.is_needed_and_works():
         # Without an autoencoder, most of the dispatch is the shuffle's, which is outside that loop.
         lanes = FEWEST_LANES if learner.unsupervised else layout.cpu_lanes
@@ -71,9 +71,11 @@ def _reads_traced_settings(learner: Learner, agent: Agent, syllabus: Syllabus) -
 
     Lanes share one learner, so they could not give each pupil its own value.
     """
-    modules = [network.module for network in learner.networks.values()]
+    networks = [network.module for network in learner.networks.values()]
     named = isinstance(learner.loss, str) and isinstance(learner.optimizer, str) and not learner.rate_schedule
-    if named and all(type(module) is MLP and module.activation in ACTIVATIONS.values() for module in modules):
+    if named and all(
+        type(module) is MLP and module.activation in ACTIVATIONS.values() for module in networks
+    ):
         return False
     traced = jax.make_jaxpr(lambda agent, syllabus: Training(learner, syllabus).run(agent))(agent, syllabus)
     return any(isinstance(constant, jax.core.Tracer) for constant in traced.consts)
