@@ -70,6 +70,8 @@ def take_a_gpus_branches(patch):
     patch.setattr(jax.lax, "platform_dependent", lambda *operands, cpu, default: default(*operands))
 
 
+@pytest.mark.tuned
+@pytest.mark.slow
 def test_a_large_table_is_counted_alike_without_a_loop(monkeypatch):
     meanings, signals = Bits(13), Symbols(4, 3)
     table = np.random.default_rng(0).integers(signals.size, size=meanings.size, dtype=np.uint32)

@@ -169,6 +169,8 @@ def test_a_mean_is_of_every_lineage_whatever_its_goal_is_called():
     ]
 
 
+@pytest.mark.tuned
+@pytest.mark.slow
 def test_a_users_measures_are_shown_beside_the_papers():
     class Extra(ilm.OneWay):
         def measure(self, key, state):

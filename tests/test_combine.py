@@ -92,6 +92,8 @@ def test_what_cannot_be_joined_is_refused():
             ilm.combine(runs, along)
 
 
+@pytest.mark.tuned
+@pytest.mark.slow
 def test_chains_of_other_models_and_formats_still_speak(tmp_path):
     class Loud(ilm.OneWay):
         def speak(self, key, agent, meanings):

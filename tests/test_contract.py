@@ -59,6 +59,8 @@ def test_measuring_less_often_changes_nothing(model, sweep):
 
 
 @pytest.mark.parametrize("name", ["obverter", "game", "a user's"])
+@pytest.mark.tuned
+@pytest.mark.slow
 def test_a_users_own_loop_follows_the_same_lineage(name):
     model, streams = CASES[name][0], ilm.streams(3, 0)
 

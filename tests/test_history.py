@@ -52,6 +52,8 @@ def test_what_a_pupil_was_taught_is_counted():
         assert zipf < last["taught"].max() <= most
 
 
+@pytest.mark.tuned
+@pytest.mark.slow
 def test_32_word_signals_are_kept_exactly_even_with_sampled_measures(tmp_path):
     language = ilm.Language(2**32 - 1 - np.arange(8), 32)
     simulate(

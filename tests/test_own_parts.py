@@ -62,6 +62,8 @@ def test_an_agent_says_what_its_module_computes_and_its_run_extends(kind, parts,
     assert ilm.language_of(dict(agent), model) == language
 
 
+@pytest.mark.tuned
+@pytest.mark.slow
 def test_a_language_is_read_back_in_a_process_that_lacks_the_module(tmp_path):
     result = simulate(ilm.OneWay(**SMALL, encoder=Gated()), out=tmp_path, **BRIEF)
     script = "import ilm_jax as ilm, sys; print(ilm.last_language(ilm.load(sys.argv[1])).signals.tolist())"
@@ -120,6 +122,8 @@ def test_a_setting_may_not_hide_a_part_of_the_chain(name):
         type("Mine", (ilm.OneWay,), {"__annotations__": {name: int}, name: 3})
 
 
+@pytest.mark.tuned
+@pytest.mark.slow
 def test_an_edit_to_the_networks_one_line_is_honoured_everywhere(tmp_path):
     """A student changes the sigmoid to tanh, in a copy of the library."""
     copy = shutil.copytree(ROOT / "ilm_jax", tmp_path / "ilm_jax") / "iterated" / "networks.py"

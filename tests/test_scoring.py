@@ -346,6 +346,8 @@ def test_scoring_a_table_starts_no_jax_back_end(tmp_path):
     assert "size: 54\n" in output
 
 
+@pytest.mark.tuned
+@pytest.mark.slow
 def test_a_complete_table_starts_a_chain_that_its_flagfile_resumes(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     words_table("kak", "kka", "aka", "kak").to_csv("words.csv")
