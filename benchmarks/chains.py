@@ -5,7 +5,7 @@ import importlib.util
 from typing import Any
 
 from baselines import jax_chain
-from timing import Table, seconds, simulate_seconds, start, warm_seconds
+from timing import Table, generation_seconds, seconds, start, warm_seconds
 
 import ilm_jax as ilm
 
@@ -20,9 +20,9 @@ def main() -> None:
         (ilm.Obverter, jax_chain.obverter, 8, 50, 100),
     ]
     for kind, generation, n, bottleneck, generations in cases:
-        label, count = f"{kind.name}, n = {n}", LINEAGES * generations
+        label = f"{kind.name}, n = {n}"
         model = kind(n=n, bottleneck=bottleneck, epochs=EPOCHS)
-        ours = simulate_seconds(model, replicates=LINEAGES, generations=generations) / count
+        (ours,) = generation_seconds([model], LINEAGES, generations, rounds=2)
         sizes = (n, bottleneck, EPOCHS)
         short = max(1, generations // 4)
         plain = warm_seconds(functools.partial(jax_chain.chains, 0, generation, LINEAGES, short, *sizes), 2)

@@ -4,7 +4,7 @@ import importlib.util
 import tempfile
 
 from baselines import jax_game
-from timing import Table, duration, simulate_seconds, start, warm_seconds, whole_process
+from timing import Table, duration, generation_seconds, start, warm_seconds, whole_process
 
 import ilm_jax as ilm
 
@@ -14,7 +14,7 @@ DIALOGUES = jax_game.AGENTS // 2
 
 def main() -> None:
     game = ilm.CategoryGame(pp=PRIORS[0], pv=PRIORS[1], pq=PRIORS[2])
-    ours = simulate_seconds(game, replicates=RUNS, steps=STEPS) / (RUNS * STEPS * DIALOGUES)
+    ours = generation_seconds([game], RUNS, STEPS)[0] / DIALOGUES
     table = Table("baseline", "its time a dialogue", "ours", "times faster")
     table.compare(
         ["plain JAX"],
@@ -33,10 +33,8 @@ def main() -> None:
     table = Table("agents", "time a dialogue")
     for agents in (100, 1000, 10_000):
         steps = 10**7 // agents
-        total = simulate_seconds(
-            game.replace(agents=agents), 1, replicates=2, steps=steps, measure_every=steps
-        )
-        table.add(f"{agents:,}", duration(total / (steps * agents)))
+        (step,) = generation_seconds([game.replace(agents=agents)], 2, steps, rounds=2, measure_every=steps)
+        table.add(f"{agents:,}", duration(step / (agents // 2)))
 
     with tempfile.TemporaryDirectory() as scratch:
         flags = [

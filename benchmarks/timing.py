@@ -63,7 +63,8 @@ def generation_seconds(
     run = runner.run
     with mock.patch.object(runner, "run", lambda *given: spent.append(seconds(lambda: run(*given)))):
         for model in [*models] * (1 + rounds):
-            ilm.simulate(model, replicates=lineages, generations=generations, progress=False, **options)
+            options[f"{model.clock}s"] = generations
+            ilm.simulate(model, replicates=lineages, progress=False, **options)
     return (np.reshape(spent, (-1, len(models))).min(0) / (lineages * generations)).tolist()
 
 
