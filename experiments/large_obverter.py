@@ -53,7 +53,7 @@ def main() -> None:
 
     for panel, name in zip(tracks, ("compositionality", "stability"), strict=True):
         by_n = xr.concat([result[name] for result in results.values()], xr.DataArray(list(results), dims="n"))
-        ilm.draw_series(panel, by_n.assign_attrs(long_name=f"{name} (estimated)"), "n")
+        ilm.draw_series(panel, by_n.assign_attrs(long_name=f"{name} (estimated)"), "n", band="sd")
     tracks[0].legend(title="n", frameon=False, fontsize="small")
     final.set(xlabel="n", ylabel="last expressivity (exact)", xticks=list(results), ylim=(-0.03, 1.04))
     common.save(figure)
