@@ -15,6 +15,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.extend.core import jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr_consts
@@ -195,5 +196,7 @@ def _device_copy(array: Any, device: Any) -> Array:
     key = array_digest(array), device or jax.config.values["jax_default_device"] or jax.local_devices()[0]
     with _copying:
         if (copy := _device_copies.get(key)) is None:
-            copy = _device_copies[key] = jax.device_put(array, device, may_alias=False).block_until_ready()
+            # On a CPU, `device_put` may share a NumPy array's memory, even if it is told not to.
+            own = array if isinstance(array, jax.Array) else np.array(array)
+            copy = _device_copies[key] = jax.device_put(own, device, may_alias=False).block_until_ready()
     return copy

@@ -194,7 +194,9 @@ class Reader(Counter):
 
 
 def test_large_arrays_are_told_apart_and_are_arguments_of_the_program(tmp_path, monkeypatch):
-    first, second = Data(np.ones(10**5, np.float32)), Data(np.ones(10**5, np.float32))
+    # JAX would share the memory of an array that is aligned, as this one is.
+    spare = np.ones(10**5 + 16, np.float32)
+    first, second = Data(spare[-spare.ctypes.data % 64 // 4 :][: 10**5]), Data(np.ones(10**5, np.float32))
     second.table[50_000] = 3
     texts, lower = [], jax.stages.Lowered.compile
     monkeypatch.setattr(
