@@ -17,8 +17,8 @@ _HASTY_PROGRAMS = collections.OrderedDict()
 
 
 def pytest_configure(config):
-    """Workers and child processes share one fresh compilation cache."""
-    if not hasattr(config, "workerinput"):
+    """Workers and child processes share one compilation cache: the caller's, or else a fresh one."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         cache = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="ilm-jax-tests-")
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
