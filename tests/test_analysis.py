@@ -237,3 +237,15 @@ def test_many_series_are_one_collection_of_means():
         np.array(lines.get_segments())[..., 1], result["move"].mean("replicate")[:, 1:]
     )
     assert [label.get_text() for label in panel.get_legend().texts][::7] == ["0", "14"]
+
+
+@pytest.mark.parametrize("kind", ["auto", "time"])
+@pytest.mark.parametrize("labels", [[1, 2], ["a", "b"]])
+@pytest.mark.parametrize("empty", [[0], [0, 1]])
+def test_a_series_with_no_values_leaves_the_others_their_scale(kind, labels, empty):
+    result = simulate(Walk(), {"drift": [0.0, 1.0]}, replicates=3, generations=9).assign_coords(drift=labels)
+    result["stability"] = xr.full_like(result["move"], 0.5)
+    result["stability"][empty] = np.nan
+    figure = ilm.plot(result, kind, ["stability"])
+    figure.draw_without_rendering()
+    assert figure.axes[0].get_ylim() == (-0.03, 1.04)

@@ -186,5 +186,5 @@ def _label(panel: Axes, values: xr.DataArray, along: Hashable) -> None:
         if sum(len(str(name)) for name in values[along].values) > 24:
             panel.tick_params("x", labelrotation=30)
     if values.name in _COLOURS or str(values.name).startswith(_SHARES):
-        low = min(-0.03, panel.dataLim.ymin - 0.02) if np.isfinite(panel.dataLim.ymin) else -0.03
-        panel.set_ylim(low, max(1.04, panel.dataLim.ymax + 0.02))
+        lowest, highest = panel.dataLim.intervaly  # With nothing drawn yet, infinity and minus infinity.
+        panel.set_ylim(min(-0.03, lowest - 0.02), max(1.04, highest + 0.02))
