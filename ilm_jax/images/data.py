@@ -3,6 +3,8 @@
 import functools
 import hashlib
 import math
+import numbers
+import unicodedata
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,14 +14,14 @@ from ilm_jax.errors import SettingError
 MOST_FACTS, MOST_VALUES = 32, 256
 MOST_PROTOTYPE_PIXELS = 2**24
 """Results keep the prototypes, so that their agents can speak without the data."""
-_WHITE = np.float32(255)
 
 
 class Images:
     """Images, each with its facts. Those with the same facts are examples of one meaning.
 
     Args:
-        images: One image of any shape for each place along the first axis, in [0, 1] or as uint8.
+        images: One image of any shape for each place along the first axis, in [0, 1] or as uint8 up to
+            255. If uint8 images hold only 0 and 1, they are masks, and 1 is white.
         facts: A row of whole numbers or words for each image, or just one. The values of each fact are
             numbered from 0 in sorted order, and so are the meanings, with the first fact highest.
         prototypes: An image for each meaning, in that order. By default, the mean of its examples.
@@ -118,12 +120,13 @@ def _checked_images(name: str, given: ArrayLike) -> np.ndarray:
             f"The {name} are {images.dtype} from {lowest.min():g} to {highest.max():g}: scale them to "
             "[0, 1], or give them as uint8."
         )
-    return images
+    is_mask = images.dtype == np.uint8 and highest.max() <= 1
+    return images.view(bool) if is_mask else images
 
 
 def _as_rows(images: np.ndarray) -> np.ndarray:
     rows = images.reshape(len(images), -1)
-    return rows / _WHITE if rows.dtype == np.uint8 else rows
+    return rows / np.float32(255) if rows.dtype == np.uint8 else rows
 
 
 def _numbered_facts(given: ArrayLike, count: int) -> np.ndarray:
@@ -135,30 +138,35 @@ def _numbered_facts(given: ArrayLike, count: int) -> np.ndarray:
             f"There are {count:,} images, and the facts have the shape {np.shape(given)}: give a row of "
             f"1 to {MOST_FACTS} facts for each image."
         )
-    if facts.dtype == object:  # As a data frame of mixed columns is.
-        numbers = np.column_stack(list(map(_numbers, facts.T)))
-        facts = np.where(facts == facts, numbers, np.nan)
-    if facts.dtype.kind == "f":
-        for place in np.flatnonzero(~np.isfinite(facts).all(1))[:1]:
-            raise SettingError(f"facts[{place}] holds a NaN or an infinity: fill it in, or remove its image.")
-    numbered = np.column_stack(list(map(_numbers, facts.T)))
-    for fact, values in enumerate((numbered.max(0) + 1).tolist()):
-        if not 2 <= values <= MOST_VALUES:
-            raise SettingError(
-                f"facts[:, {fact}] takes {values:,} value{'s' * (values > 1)}, and a fact needs 2 to "
-                f"{MOST_VALUES}: drop that column{', or group its values' * (values > 1)}."
-            )
-    return numbered.astype(np.uint8)
+    return np.column_stack([_numbered(column.tolist(), fact) for fact, column in enumerate(facts.T)])
 
 
-def _numbers(column: np.ndarray) -> np.ndarray:
-    """Each value's place among the distinct ones."""
-    try:
-        return np.unique(column, return_inverse=True)[1]
-    except TypeError:
+def _numbered(column: list[object], fact: int) -> np.ndarray:
+    """Each image's place among one fact's distinct values."""
+    values = [_fact_value(cell, image) for image, cell in enumerate(column)]
+    if len({isinstance(value, str) for value in values}) > 1:
+        raise SettingError(f"facts[:, {fact}] mixes numbers and words: make it all of one kind.")
+    distinct, places = np.unique(values, return_inverse=True)
+    if not 2 <= (count := len(distinct)) <= MOST_VALUES:
         raise SettingError(
-            "A column of the facts has missing values, or mixes numbers and words: make it all of one kind."
-        ) from None
+            f"facts[:, {fact}] takes {count:,} value{'s' * (count > 1)}, and a fact needs 2 to "
+            f"{MOST_VALUES}: drop that column{', or group its values' * (count > 1)}."
+        )
+    return places.astype(np.uint8)
+
+
+def _fact_value(cell: object, image: int) -> object:
+    """As in a table of words, text is one value however it was spaced or its accents were typed."""
+    if isinstance(cell, bytes):
+        cell = cell.decode(errors="surrogateescape")
+    if isinstance(cell, str):
+        return unicodedata.normalize("NFC", cell.strip())
+    if isinstance(cell, numbers.Real | np.bool_) and math.isfinite(cell):
+        return cell
+    raise SettingError(
+        f"facts[{image}] holds a NaN, an infinity, or neither a number nor a word: "
+        "fill it in, or remove its image."
+    )
 
 
 def _array(name: str, given: ArrayLike) -> np.ndarray:
