@@ -130,3 +130,40 @@ def test_a_complete_table_of_words_is_a_language(tmp_path, signal):
 def test_a_table_that_cannot_start_a_chain_is_told_what_it_lacks(tmp_path, text, options, words):
     with pytest.raises(ilm.IlmError, match=words):
         read(tmp_path, text, **{"meaning": "Shape,Size", "signal": "Word", **options})
+
+
+def frequencies(tmp_path, text):
+    (tmp_path / "use.csv").write_bytes(text.encode())
+    return ilm.read_frequencies(tmp_path / "use.csv").table.tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "800;0,5\n",
+        "800 0,5\n",
+        "800,0.5,\n",
+        "800\n0,5\n",
+        "Counts,,\n800,,\n0.5,,\n",
+        "word,Meaning,counts\nka,1,0.5\nmi,0,800\n",
+    ],
+)
+def test_frequencies_are_in_row_order_only_where_they_stand_alone(tmp_path, text):
+    assert frequencies(tmp_path, text) == [800, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        *((f"0{gap}800\n1{gap}400\n", "no header, and .* line 1 could be several") for gap in ",;\t| "),
+        (",0\n1,400\n0,800\n", "no header"),
+        ("id,count\n1,400\n0,800\n", "beside count it has id, which may be the meanings"),
+        (",count\n1,400\n0,800\n", "beside count it has column 1"),
+        ("count,\n400,1\n800,0\n", "beside count it has column 2"),
+        ("Shape,Word,frequency\nstar,ka,400\ndisc,mi,800\n", "it has Shape, Word, .* column named meaning"),
+        ("star,400\ndisc,800\n", "no column is named 'frequency'"),
+    ],
+)
+def test_frequencies_beside_what_may_be_their_meanings_are_refused(tmp_path, text, words):
+    with pytest.raises(ilm.LanguageError, match=words):
+        frequencies(tmp_path, text)

@@ -13,14 +13,14 @@ from ilm_jax.languages import cells
 from ilm_jax.languages.files import fact_columns, rows_in_order
 from ilm_jax.languages.sheets import Sheet, naming_file, read_sheet
 
-_NAMES = ("frequency", "frequencies", "freq", "weight", "count")
+_NAMES = ("frequency", "frequencies", "freq", "weight", "weights", "count", "counts")
 
 
 def read_frequencies(path: str | os.PathLike[str]) -> Frequencies:
     """Reads a weight for each meaning, for the setting `frequencies`.
 
     The file is a table with a `frequency` column, and with the meanings as a language file has them.
-    Without those, as in a bare list of numbers or a .npy array, the rows are in the meanings' order.
+    If the weights stand alone, as in a bare list or a .npy array, they are in the meanings' order.
     """
     file = Path(path).expanduser()
     with naming_file(path):
@@ -37,7 +37,13 @@ def _from_array(file: Path) -> np.ndarray:
 
 def _from_text(file: Path) -> np.ndarray:
     sheet = _bare_list(file.read_text(encoding="utf-8-sig")) or read_sheet(file, _choose)
-    name, *facts = sheet.columns
+    name, *others = sheet.columns
+    facts = fact_columns(others)
+    if not facts and (unknown := [other for other in others if any(sheet.columns[other])]):
+        raise LanguageError(
+            f"beside {name} it has {', '.join(unknown)}, which may be the meanings: give each meaning's "
+            f"number or digits in a column named meaning, or keep {name} alone, in the meanings' order."
+        )
     column = cells.filled(sheet, name)
     weights = cells.numbers(sheet, name, column)[column.codes]
     if (weights < 0).any():
@@ -45,24 +51,32 @@ def _from_text(file: Path) -> np.ndarray:
     if not facts:
         return weights
     places = {str(code): code for code in range(len(weights))}
-    if facts == ["meaning"] and set(sheet.columns["meaning"]) == set(places):
-        return weights[np.argsort([places[cell] for cell in sheet.columns["meaning"]])]
+    if len(facts) == 1 and set(sheet.columns[facts[0]]) == set(places):
+        return weights[np.argsort([places[cell] for cell in sheet.columns[facts[0]]])]
     return weights[rows_in_order(sheet, facts)]
 
 
 def _bare_list(text: str) -> Sheet | None:
     """Numbers without a header: one to a line, or all on one line."""
     lines = {number: line.strip() for number, line in enumerate(text.splitlines(), 1) if line.strip(" \t,;")}
-    entries = [
-        (number, cell)
-        for number, line in lines.items()
-        for cell in (re.split(r"\s*[,;\s]\s*", line) if len(lines) == 1 else [line])
-    ]
-    if not entries or not cells.are_numbers([entries[0][1]]):
+    if not lines or not cells.are_numbers(re.split(r"[,;|\s]+", lines[min(lines)].strip(",;"))[:1]):
         return None
-    return Sheet({"frequency": [cell for _, cell in entries]}, [number for number, _ in entries])
+    if len(lines) == 1:
+        ((number, line),) = lines.items()
+        # Between numbers that something else separates, a comma is a decimal one.
+        entries = re.split(r"\s*;\s*|\s*,?\s+" if re.search(r"[;\s]", line) else ",", line.rstrip(",;"))
+        return Sheet({"frequency": entries}, [number] * len(entries))
+    if all(re.search(r"[,;|\s]", line) for line in lines.values()):
+        raise LanguageError(
+            f"it has no header, and {lines[min(lines)][:40]!r} on line {min(lines)} could be several columns: "
+            "put a header such as meaning,frequency above the rows, or write one number to a line, "
+            "with a decimal point."
+        )
+    return Sheet({"frequency": list(lines.values())}, list(lines))
 
 
 def _choose(header: Sequence[str]) -> list[str]:
+    """The weights, and then the meanings or else every other column."""
     named = [name for name in header if name.lower() in _NAMES]
-    return [min(named, key=lambda name: _NAMES.index(name.lower()), default=_NAMES[0]), *fact_columns(header)]
+    weights = min(named, key=lambda name: _NAMES.index(name.lower()), default=_NAMES[0])
+    return [weights, *(fact_columns(header) or [name for name in header if name != weights])]

@@ -66,7 +66,8 @@ def read_sheet(path: str | os.PathLike[str], choose: Chooser) -> Sheet:
     with open(os.path.expanduser(path), encoding="utf-8-sig", newline="") as file:
         top = list(itertools.islice(file, _MOST_LINES_ABOVE))
         header = _find_header(top, choose)
-        places = {name: place_of(name, header.names, f"line {header.line}") for name in choose(header.names)}
+        names = [name or f"column {place}" for place, name in enumerate(header.names, 1)]
+        places = {name: place_of(name, names, f"line {header.line}") for name in choose(names)}
         columns: dict[str, list[str]] = {name: [] for name in places}
         lines = array.array("q")
         for line, cells in _rows(itertools.chain(top[header.line :], file), header):
