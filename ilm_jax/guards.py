@@ -1,9 +1,157 @@
-"""Checks on values that are known only while a compiled program runs."""
+"""Checks on values that are known only while a compiled program runs.
 
-from jax.experimental import checkify
-from jaxtyping import ArrayLike
+A compiled program cannot raise an error. So `require` only leaves a mark in the trace, and `evaluate`
+runs a trace with one more result: the code of the first check that failed, or 0. JAX's `checkify` does
+the like, but it cannot see inside `custom_vmap`, and its traces differ from one process to the next.
+"""
+
+import functools
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import JaxprEqn, Literal, Primitive, jaxprs_in_params
+from jax.interpreters import batching, mlir
+from jaxtyping import Array, ArrayLike
+
+from ilm_jax.errors import SettingError
+
+PASSED = np.uint32(0)
+checking = jax.make_user_context(False)
+"""Code that is traced outside `with checking(True)` pays nothing for its checks."""
+
+_require = Primitive("require")
+_require.multiple_results = True
+_require.def_effectful_abstract_eval(lambda condition, message: ([], _debugging_effects()))
+_require.def_impl(lambda condition, message: [])
+mlir.register_lowering(_require, lambda context, condition, message: [])
+batching.primitive_batchers[_require] = lambda conditions, axes, message: (
+    _require.bind(*conditions, message=message),
+    [],
+)
 
 
 def require(condition: ArrayLike, message: str) -> None:
-    """Stops the run with this message, unless the condition holds."""
-    checkify.debug_check(condition, message)
+    """Stops the run with this message, unless the condition holds in all its elements.
+
+    Under your own `vmap`, both branches of a `cond` may be computed, and then both are checked.
+    """
+    if checking.value:
+        _require.bind(jnp.asarray(condition, bool), message=message)
+    elif not isinstance(condition, jax.core.Tracer) and not np.all(condition):
+        raise SettingError(message)
+
+
+def messages_in(jaxpr: Any) -> dict[int, str]:
+    """The message of every check in a trace, by its code."""
+    messages = (equation.params["message"] for equation in equations(jaxpr) if equation.primitive is _require)
+    return {_code(message): message for message in messages}
+
+
+def raise_any(failures: ArrayLike, messages: Mapping[int, str]) -> None:
+    for code in np.ravel(failures)[np.flatnonzero(failures)]:
+        raise SettingError(messages[int(code)])
+
+
+def equations(jaxpr: Any) -> Iterator[JaxprEqn]:
+    """All the operations of a trace, with those inside its loops and calls."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jaxprs_in_params(equation.params):
+            yield from equations(inner)
+
+
+def evaluate(closed: Any, operands: Sequence[Any], failure: Any = PASSED) -> tuple[list[Any], Array]:
+    """The results of a jaxpr, and the first failure: the one that is given, or else one of its own."""
+    jaxpr, constants = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
+    values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *operands), strict=True))
+
+    def read(atoms: Sequence[Any]) -> list[Any]:
+        return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
+
+    for equation in jaxpr.eqns:
+        with equation.ctx.manager:
+            results, failure = _evaluate_one(equation, read(equation.invars), failure)
+        values.update(zip(equation.outvars, results, strict=True))
+    return read(jaxpr.outvars), failure
+
+
+def _evaluate_one(equation: JaxprEqn, operands: list[Any], failure: Any) -> tuple[list[Any], Array]:
+    primitive, params = equation.primitive, equation.params
+
+    def as_it_is() -> list[Any]:
+        results = primitive.bind(*operands, **primitive.get_bind_params(params))
+        return results if primitive.multiple_results else [results]
+
+    if primitive is _require:
+        fails_first = (failure == PASSED) & ~jnp.all(operands[0])
+        return [], jnp.where(fails_first, np.uint32(_code(params["message"])), failure)
+    if not (equation.effects and any(map(messages_in, jaxprs_in_params(params)))):
+        return as_it_is(), failure
+    if primitive is lax.cond_p:
+        branches = [functools.partial(evaluate, branch) for branch in params["branches"]]
+        return lax.switch(operands[0], branches, operands[1:], failure)
+    if primitive is lax.while_p:
+        return _while(operands, failure, **params)
+    if primitive is lax.scan_p:
+        return _scan(equation, operands, failure)
+    called = params.get("jaxpr") or params.get("call_jaxpr") or params["call"]
+    results, failure = evaluate(called, operands, failure)
+    # A `custom_vmap` function must keep its rule. Of this second copy, XLA keeps what the checks need.
+    return as_it_is() if primitive.name == "custom_vmap_call" else results, failure
+
+
+def _while(
+    operands: list[Any], failure: Any, cond_jaxpr: Any, body_jaxpr: Any, cond_nconsts: int, body_nconsts: int
+) -> tuple[list[Any], Array]:
+    for_test, for_body = operands[:cond_nconsts], operands[cond_nconsts:][:body_nconsts]
+
+    def tested(carry: list[Any], failure: Any) -> tuple[Array, list[Any], Array]:
+        (goes_on,), failure = evaluate(cond_jaxpr, for_test + carry, failure)
+        return goes_on, carry, failure
+
+    def turn(last: tuple[Array, list[Any], Array]) -> tuple[Array, list[Any], Array]:
+        goes_on, carry, failure = last
+        new, failure = evaluate(body_jaxpr, for_body + carry, failure)
+        # Under vmap the test has leading axes, and the members that have finished must stand still.
+        choose = functools.reduce(lambda inner, _: jax.vmap(inner), range(jnp.ndim(goes_on)), lax.select)
+        return tested([choose(goes_on, *pair) for pair in zip(new, carry, strict=True)], failure)
+
+    first = tested(operands[cond_nconsts + body_nconsts :], failure)
+    return lax.while_loop(lambda last: jnp.any(last[0]), turn, first)[1:]
+
+
+def _scan(equation: JaxprEqn, operands: list[Any], failure: Any) -> tuple[list[Any], Array]:
+    body = equation.params["jaxpr"]
+
+    def count_whole(outside: Sequence[Any], inside: Sequence[Any]) -> int:
+        """What is scanned over comes last, and has one axis fewer inside the loop."""
+        return sum(atom.aval.ndim == aval.ndim for atom, aval in zip(outside, inside, strict=True))
+
+    whole, carried = (
+        count_whole(equation.invars, body.in_avals),
+        count_whole(equation.outvars, body.out_avals),
+    )
+    constants, first = operands[: whole - carried], operands[whole - carried : whole]
+
+    def turn(last: tuple[list[Any], Any], rows: list[Any]) -> tuple[tuple[list[Any], Array], list[Any]]:
+        results, failure = evaluate(body, constants + last[0] + rows, last[1])
+        return (results[:carried], failure), results[carried:]
+
+    options = {name: equation.params[name] for name in ("length", "reverse", "unroll")}
+    (last, failure), stacked = lax.scan(turn, (first, failure), operands[whole:], **options)
+    return last + stacked, failure
+
+
+def _code(message: str) -> int:
+    return zlib.crc32(message.encode()) | 1
+
+
+@functools.cache
+def _debugging_effects() -> Any:
+    """JAX never drops an operation with these effects, and allows it inside any loop or derivative."""
+    return jax.make_jaxpr(lambda: jax.debug.callback(print))().effects

@@ -6,6 +6,7 @@ reuse only compiled programs, by a digest of what they compute.
 
 import collections
 import contextlib
+import functools
 import threading
 import uuid
 import weakref
@@ -19,8 +20,9 @@ import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.extend.core import jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr_consts
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, ArrayLike, PyTree
 
+from ilm_jax import guards
 from ilm_jax.compiler import compiler_options
 from ilm_jax.fingerprint import Fingerprinter, array_digest, hashed
 
@@ -57,21 +59,35 @@ class Traced:
     """A function's computation on arguments of given shapes. Calling it runs none of the function's code."""
 
     def __init__(self, function: Callable[..., PyTree], *arguments: PyTree):
-        self.closed, self.shapes = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(
-            *arguments
-        )
+        trace = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)
+        self.closed, self.shapes = trace(*arguments)
         self._inputs = leaf_names(arguments)
+        self.messages = guards.messages_in(self.closed) if self.closed.effects else {}
+        """Of its checks. If it has any, the jaxpr has one more result, which says if one has failed."""
+        if self.messages:
+            evaluate = functools.partial(guards.evaluate, self.closed)
+            self.closed = jax.make_jaxpr(evaluate)(jax.tree.leaves(arguments))
 
     def __call__(self, *arguments: PyTree) -> PyTree:
-        outputs = jaxpr_as_fun(self.closed)(*jax.tree.leaves(arguments))
-        return jax.tree.unflatten(jax.tree.structure(self.shapes), outputs)
+        return self.with_failure(*arguments)[0]
+
+    def with_failure(self, *arguments: PyTree) -> tuple[PyTree, ArrayLike]:
+        return self.unflatten(jaxpr_as_fun(self.closed)(*jax.tree.leaves(arguments)))
+
+    def unflatten(self, outputs: list[Array]) -> tuple[PyTree, ArrayLike]:
+        """The function's result, and the code of the first check that failed."""
+        *results, failure = outputs if self.messages else [*outputs, guards.PASSED]
+        return jax.tree.unflatten(jax.tree.structure(self.shapes), results), failure
 
     @property
     def has_large_constants(self) -> bool:
         return any(jnp.size(value) > _LARGEST_EMBEDDED for value in self.closed.consts)
 
-    def identify(self) -> "Fingerprint":
-        jaxpr, used_constants, used = dce_jaxpr_consts(self.closed.jaxpr, [True] * len(self.closed.out_avals))
+    def identify(self, with_checks: bool = False) -> "Fingerprint":
+        """Checks change no result, so they tell programs apart, but not models."""
+        results = leaf_names(self.shapes) + ["failure"] * (with_checks and bool(self.messages))
+        wanted = [place < len(results) for place in range(len(self.closed.out_avals))]
+        jaxpr, used_constants, used = dce_jaxpr_consts(self.closed.jaxpr, wanted)
         constants = [
             value for value, is_used in zip(self.closed.consts, used_constants, strict=True) if is_used
         ]
@@ -80,7 +96,7 @@ class Traced:
         inputs = [f"{name} {aval.dtype} {aval.shape}" for name, aval in zip(names, avals, strict=True)]
         reader = Fingerprinter()
         outputs, effects = reader.outputs(jaxpr, constants, inputs)
-        digest = hashed(sorted(zip(leaf_names(self.shapes), outputs, strict=True)), effects)
+        digest = hashed(sorted(zip(results, outputs, strict=True)), effects)
         return Fingerprint(digest, frozenset(names), reader.calls_python)
 
 
@@ -175,12 +191,14 @@ def signature(*arguments: PyTree) -> Hashable:
 
 def call_afresh(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
     """Calls a function compiled, as its code and all that it reads stand now."""
-    with Edition().tracing():
+    with Edition().tracing(), guards.checking(True):
         traced = Traced(function, *arguments)
-        fingerprint = traced.identify()
+        fingerprint = traced.identify(with_checks=True)
     key = fingerprint.digest, signature(*arguments), tuple(leaf_names(traced.shapes))
     program = Program(traced) if fingerprint.calls_python else programs.get(key, lambda: Program(traced))
-    return jax.tree.unflatten(jax.tree.structure(traced.shapes), program(*arguments))
+    result, failure = traced.unflatten(program(*arguments))
+    guards.raise_any(failure, traced.messages)
+    return result
 
 
 def path_name(path: tuple[object, ...]) -> str:

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Int, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Int, PyTree
 
+from ilm_jax.guards import PASSED
 from ilm_jax.hints import Measures
 from ilm_jax.keys import Streams
 from ilm_jax.run.parts import Parts, is_exact
@@ -38,6 +39,8 @@ class _Progress(NamedTuple):
     memos: PyTree
     live: Bool[Array, "lineage"]
     reached: Int[Array, "lineage"]
+    failures: Array | None
+    """The code of each lineage's first failed check, if the model has checks."""
 
 
 def advance(
@@ -48,55 +51,65 @@ def advance(
     batch: Batch,
     spans: Span,
     stop_at_goal: Array,
-) -> tuple[list[Array], Measures, Int[Array, "lineage"]]:
-    """The new states, a record [span, lineage] of each measure, and the time that each lineage reached.
+) -> tuple[list[Array], Measures, Int[Array, "lineage"], Array | None]:
+    """The new states, a record [span, lineage] of each measure, the times reached, and any failed checks.
 
     A lineage that diverges or meets its goal keeps the state that it then had.
     """
     settings, streams, width = batch.settings, batch.streams, len(batch.live)
     no_diagnostics, no_measures = _blank(parts.step.shapes[1], width), _blank(parts.measure.shapes[0])
 
-    def measure_all(now: _Progress, time: Array) -> tuple[Measures, PyTree]:
-        def measure_one(lineage: tuple[PyTree, ...]) -> tuple[Measures, PyTree]:
-            *arguments, memo, baseline, live = lineage
+    def measure_all(now: _Progress, time: Array) -> tuple[Measures, PyTree, Array | None]:
+        def measure_one(lineage: tuple[PyTree, ...]) -> tuple[Measures, PyTree, Array | None]:
+            *arguments, memo, baseline, live, failure = lineage
+            skipped = no_measures, memo, failure
 
-            def measured() -> tuple[Measures, PyTree]:
-                return parts.measure(*arguments, memo, time, baseline)
+            def measured() -> tuple[Measures, PyTree, Array | None]:
+                (record, new_memo), new = parts.measure.with_failure(*arguments, memo, time, baseline)
+                return record, new_memo, _first_failure(failure, new, record[DIVERGED] == 0)
 
             if measure_batch == 1:
-                return lax.cond(live, measured, lambda: (no_measures, memo))
+                return lax.cond(live, measured, lambda: skipped)
             # Under vmap, a cond would copy its constants for every lineage.
-            return jax.tree.map(lambda new, old: jnp.where(live, new, old), measured(), (no_measures, memo))
+            return jax.tree.map(lambda new, old: jnp.where(live, new, old), measured(), skipped)
 
         # One at a time, a CPU skips dead lanes, and rounds alike whatever the batch.
-        lineages = (settings, streams, now.states, now.memos, batch.baselines, now.live)
+        lineages = (settings, streams, now.states, now.memos, batch.baselines, now.live, now.failures)
         return lax.map(measure_one, lineages, batch_size=measure_batch if measure_batch > 1 else None)
 
     def run_span(now: _Progress, span: Span) -> tuple[_Progress, Measures]:
         cheaper = jax.vmap(parts.idle)(settings, ~now.live)
         working = [cheaper.get(name, leaf) for name, leaf in zip(parts.setting_names, settings, strict=True)]
 
-        def step(time: Array, last: tuple[list[Array], Measures]) -> tuple[list[Array], Measures]:
-            states, diagnostics = jax.vmap(parts.step, (0, 0, 0, None))(working, streams, last[0], time + 1)
-            return jax.tree.leaves(states), diagnostics
+        def step(time: Array, last: PyTree) -> PyTree:
+            before, _, failures = last
+            step_all = jax.vmap(parts.step.with_failure, (0, 0, 0, None))
+            (states, diagnostics), new = step_all(working, streams, before, time + 1)
+            if parts.step.messages:
+                # A lineage may diverge long before it is next measured.
+                is_sound = ~jax.vmap(parts.diverged)(settings, before)
+                failures = _first_failure(failures, new, now.live & is_sound)
+            return jax.tree.leaves(states), diagnostics, failures
 
-        stepped, diagnostics = _take_steps(step, span, block, (now.states, no_diagnostics))
+        first = now.states, no_diagnostics, now.failures
+        stepped, diagnostics, failures = _take_steps(step, span, block, first)
         now = now._replace(
+            failures=failures,
             states=[
                 jax.vmap(jnp.where)(now.live, new, old) for new, old in zip(stepped, now.states, strict=True)
             ],
             reached=jnp.where(now.live, span.stop, now.reached),
         )
         with jax.named_scope("measuring"):
-            record, memos = lax.cond(
+            record, memos, failures = lax.cond(
                 span.measured,
                 lambda: measure_all(now, span.stop),
-                lambda: (_blank(no_measures, width), now.memos),
+                lambda: (_blank(no_measures, width), now.memos, now.failures),
             )
         stops = record[DIVERGED] == 1
         if goal is not None:
             stops |= stop_at_goal & span.measured & ((diagnostics | record)[goal] == 1)
-        return now._replace(memos=memos, live=now.live & ~stops), diagnostics | record
+        return now._replace(memos=memos, live=now.live & ~stops, failures=failures), diagnostics | record
 
     def run_if_needed(now: _Progress, span: Span) -> tuple[_Progress, Measures]:
         needed = now.live.any() & (span.measured | (span.stop > span.start))
@@ -104,17 +117,24 @@ def advance(
             needed, lambda: run_span(now, span), lambda: (now, no_diagnostics | _blank(no_measures, width))
         )
 
+    has_checks = parts.init.messages or parts.step.messages or parts.measure.messages
+    none_failed = jnp.full(width, PASSED) if has_checks else None
+
+    def start() -> tuple[list[Array], Array | None]:
+        states, new = jax.vmap(parts.init.with_failure)(settings, streams)
+        return jax.tree.leaves(states), _first_failure(none_failed, new, batch.live)
+
     # Only a new lineage has a span that stops at time 0.
-    states = lax.cond(
-        spans.stop[0] == 0,
-        lambda: jax.tree.leaves(jax.vmap(parts.init)(settings, streams)),
-        lambda: batch.states,
-    )
+    states, failures = lax.cond(spans.stop[0] == 0, start, lambda: (batch.states, none_failed))
     memos = jax.vmap(parts.blank_memo, axis_size=width)(settings)
     last, records = lax.scan(
-        run_if_needed, _Progress(states, memos, batch.live, jnp.zeros(width, jnp.int32)), spans
+        run_if_needed, _Progress(states, memos, batch.live, jnp.zeros(width, jnp.int32), failures), spans
     )
-    return last.states, records, last.reached
+    return last.states, records, last.reached, last.failures
+
+
+def _first_failure(earlier: Array | None, new: ArrayLike, counts: Array) -> Array | None:
+    return None if earlier is None else jnp.where((earlier == PASSED) & counts, new, earlier)
 
 
 @jax.named_scope("stepping")

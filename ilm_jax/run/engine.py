@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
+from ilm_jax import guards
 from ilm_jax.errors import SettingError
 from ilm_jax.keys import streams
 from ilm_jax.run import chunk, shelf
@@ -70,8 +71,11 @@ class Engine:
         self._baselines.result()
         inputs = jax.device_put(self.inputs(lineages, states, spans), device)
         started = time.perf_counter()
-        *arrays, reached = jax.device_get(self._programs[device](*inputs))
+        arrays = jax.device_get(self._programs[device](*inputs))
         seconds = time.perf_counter() - started
+        if messages := self.group.outline.messages:
+            guards.raise_any(arrays.pop(), messages)
+        reached = arrays.pop()
 
         layout, count = self.facts.layout, len(lineages)
         by_path = {leaf.path: array[:count] for leaf, array in zip(layout, arrays, strict=False)}
@@ -123,7 +127,8 @@ class Engine:
     def _program(self, inputs: tuple[PyTree, ...], device: Any) -> Callable[..., list[Array]]:
         outline, batch = self.group.outline, (self.shape.measure_batch, self.shape.block)
         names = (*leaf_names(self.group.models), *(leaf.path for leaf in outline.layout))
-        key = (*outline.digests.values(), signature(*inputs), names, self._goal, *batch, device)
+        digests = *outline.digests.values(), outline.checks_digest
+        key = (*digests, signature(*inputs), names, self._goal, *batch, device)
         arguments = jax.device_put(inputs, device)
 
         def compile_it() -> Program:

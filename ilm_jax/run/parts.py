@@ -1,7 +1,8 @@
 """A model's functions, traced for one lineage. They are both what a run computes and its identity."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import jax
@@ -9,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
+from ilm_jax import guards
 from ilm_jax.baseline import Sampler
 from ilm_jax.errors import SettingError
 from ilm_jax.fingerprint import hashed
 from ilm_jax.hints import Hints, Measures
 from ilm_jax.keys import Streams, streams
-from ilm_jax.model import Model, model_name
+from ilm_jax.model import Model, has_user_code, model_name
 from ilm_jax.store.manifest import DIVERGED, Labels, Variable, compact
 from ilm_jax.store.states import Layout, Leaf
 from ilm_jax.tracing import Traced, leaf_names
@@ -34,6 +36,8 @@ class Parts(NamedTuple):
     """(settings) -> memo"""
     measure: Traced
     """(settings, streams, state, memo, time, baseline) -> measures, memo"""
+    diverged: Traced
+    """(settings, state) -> flag"""
     sampler: Sampler | None
 
 
@@ -46,6 +50,9 @@ class Outline(NamedTuple):
     """What planning needs to know of the parts. It is small, and outlives them."""
 
     digests: dict[str, str]
+    checks_digest: str
+    messages: dict[int, str]
+    """Of the checks, by their codes."""
     used: frozenset[str]
     """The arguments that matter to any part."""
     used_by_baseline: frozenset[str]
@@ -97,16 +104,24 @@ def trace_parts(model: Model, hints: Hints) -> Parts:
         return values | floats | {DIVERGED: jnp.float32(diverged)}, _strongly_typed(memo)
 
     keys, time = streams(0, np.int32(0)), np.int32(0)
-    first = Traced(init, model, keys)
+    # The released models have been tested instead.
+    checked = functools.partial(_trace, has_user_code(model))
+    first = checked(init, model, keys)
     if any(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in jax.tree.leaves(first.shapes)):
         raise SettingError(f"The state of {name} holds a key: use the one that each step is given.")
-    stepped = Traced(step, model, keys, first.shapes, time)
+    stepped = checked(step, model, keys, first.shapes, time)
     _require_same_shapes(first.shapes, stepped.shapes[0], name)
     memo = Traced(blank_memo, model)
     sampler = Sampler(hints.baseline, model) if hints.baseline else None
     means = dict.fromkeys(sampler.names if sampler else (), np.float32(0))
-    measured = Traced(measure, model, keys, first.shapes, memo.shapes, time, means)
-    return Parts(leaf_names(model), first, Traced(idle, model, np.False_), stepped, memo, measured, sampler)
+    measured = checked(measure, model, keys, first.shapes, memo.shapes, time, means)
+    idled, diverged = Traced(idle, model, np.False_), Traced(hints.diverged, model, first.shapes)
+    return Parts(leaf_names(model), first, idled, stepped, memo, measured, diverged, sampler)
+
+
+def _trace(with_checks: bool, function: Callable[..., PyTree], *arguments: PyTree) -> Traced:
+    with guards.checking(with_checks):
+        return Traced(function, *arguments)
 
 
 @contextlib.contextmanager
@@ -139,7 +154,10 @@ def outline(parts: Parts, model: Model, hints: Hints) -> Outline:
     measures, diagnostics = parts.measure.shapes[0], parts.step.shapes[1]
     for name in measures.keys() & diagnostics.keys():
         raise SettingError(f"Both the step and the measure of {model_name(model)} record {name}: rename one.")
+    checked = [part for part in (parts.init, parts.step, parts.measure) if part.messages]
     return Outline(
+        checks_digest=hashed([part.identify(with_checks=True).digest for part in checked]),
+        messages={code: message for part in checked for code, message in part.messages.items()},
         digests={name: hashed([one.digest for one in listed]) for name, listed in prints.items()},
         used=frozenset().union(*(one.used for one in every)),
         used_by_baseline=parts.sampler.fingerprint.used if parts.sampler else frozenset(),
