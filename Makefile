@@ -9,7 +9,7 @@ STUDIES = autoencoders contact communities long_signals own_language field_measu
 	large_semi_supervised large_obverter contrastive inheritance peers ring_game meta_parameters \
 	many_values noise irregular images
 
-.PHONY: demo test test-quick test-slow lint check-cuda figures studies notebooks $(FIGURES) $(STUDIES)
+.PHONY: demo test test-quick test-slow lint stamp check-cuda figures studies notebooks $(FIGURES) $(STUDIES)
 # Each script already uses every core.
 .NOTPARALLEL:
 
@@ -28,6 +28,10 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# For a release only: runs of the built-in models resume across stamped versions without a question.
+stamp: $(VENV)/installed
+	$(BIN)/python -m ilm_jax.release > ilm_jax/release.txt
 
 check-cuda: $(CUDA_VENV)/installed
 	TF_CPP_MIN_LOG_LEVEL=1 $(CUDA_VENV)/bin/python -m tools.check_cuda
