@@ -12,12 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
 
-from ilm_jax import compiler
+import ilm_jax
+from ilm_jax import compiler, release
 from ilm_jax.errors import SettingError
 from ilm_jax.hints import Hints, Measures
 from ilm_jax.overrides import warn_of_misspelt_methods
 from ilm_jax.settings import is_traced, real, setting_fields
-from ilm_jax.structure import comparable, is_library_value
+from ilm_jax.structure import comparable, is_plain_data
 from ilm_jax.tracing import call_afresh, programs
 
 M = TypeVar("M", bound="Model")
@@ -32,6 +33,7 @@ class Target(NamedTuple):
     kernel: str = "xla"
     padding: Hashable = None
     """The array sizes that a batch shares. It is None until the model has been stacked."""
+    is_resolved: bool = False
 
     @property
     def on_cpu(self) -> bool:
@@ -62,8 +64,7 @@ class Model:
 
     def __init_subclass__(cls, **options: bool) -> None:
         super().__init_subclass__()
-        if not cls.__module__.startswith("ilm_jax."):
-            warn_of_misspelt_methods(cls)
+        warn_of_misspelt_methods(cls)
         _register(dataclasses.dataclass(frozen=True, **options)(cls))
 
     def __new__(cls, *values: object, **settings: object) -> Self:
@@ -105,10 +106,9 @@ class Model:
     def stack(cls, models: Sequence[Self]) -> Self:
         """Resolves models that differ only in traced settings, and joins them into one, to `vmap` over.
 
-        An override may first resolve them itself and give them a padding, with `with_target`.
+        An override may first pass each through `resolved`, and give it a padding with `with_target`.
         """
-        models = [model if _is_prepared(model) else _mark_prepared(model.resolve()) for model in models]
-        return jax.tree.map(_stack_leaves, *models)
+        return jax.tree.map(_stack_leaves, *(_mark_prepared(resolved(model)) for model in models))
 
 
 def target_of(model: Model) -> Target:
@@ -118,6 +118,13 @@ def target_of(model: Model) -> Target:
 def with_target(model: M, **changes: Any) -> M:
     """A copy with another platform, kernel or padding."""
     return _build(type(model), _values(model), target_of(model)._replace(**changes), named(model))
+
+
+def resolved(model: M) -> M:
+    """Calls `resolve` unless that has been done, since a user's may give another answer the second time."""
+    if target_of(model).is_resolved or _is_prepared(model):
+        return model
+    return with_target(model.resolve(), is_resolved=True)
 
 
 def prepared(model: M) -> M:
@@ -139,10 +146,16 @@ def named(model: Model) -> tuple[str, ...]:
     return vars(model).get(_NAMED, ())
 
 
-def has_user_code(model: Model) -> bool:
-    """Whether its class, or any function or object in its settings, comes from outside this library."""
-    kinds = set(_node_types(jax.tree.structure(model))) - {tuple, list, dict}
-    return not all(map(is_library_value, (*kinds, *structure_of(model).values)))
+def is_built_in(model: Model) -> bool:
+    """True if its class is exactly one of the public models, and its settings hold no code."""
+    kind = type(model)
+    is_public = bool(vars(kind).get("name")) and getattr(ilm_jax, kind.__name__, None) is kind
+    return is_public and all(map(is_plain_data, _values(model).values()))
+
+
+def is_released(model: Model) -> bool:
+    """True for a built-in model of an unedited release, whose settings alone say what it computes."""
+    return is_built_in(model) and release.is_unedited()
 
 
 def form_of(model: Model) -> Hashable:
@@ -166,7 +179,7 @@ def compiled(method: Method) -> Method:
         model = prepared(model)
         if compiler.is_tracing(model, args, kwargs):
             return run(jax.tree.map(jnp.asarray, model), args, kwargs)
-        if has_user_code(model):
+        if not is_released(model):
             return call_afresh(run, model, args, kwargs)
         return programs.get((method, structure_of(model)), lambda: compiler.jit(run))(model, args, kwargs)
 

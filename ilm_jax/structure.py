@@ -1,10 +1,15 @@
 """Comparing static settings, which may be any objects."""
 
+import contextlib
 import dataclasses
 import inspect
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
+import jax
 import numpy as np
+
+from ilm_jax.release import PACKAGE
 
 _PLAIN = (type(None), bool, int, float, str, bytes, np.generic)
 _LARGEST_COMPARED = 2**16
@@ -30,17 +35,15 @@ def comparable(value: object) -> tuple[object, ...]:
     return type(value), value
 
 
-def is_library_value(value: object) -> bool:
-    """Whether it is plain data or ours throughout, so that it cannot come to mean something else."""
-    if isinstance(value, _PLAIN):
+def is_plain_data(value: object) -> bool:
+    """True for numbers, words, arrays, containers of those, and what the package reads from files."""
+    if type(value) in (tuple, list, dict):
+        return all(map(is_plain_data, parts_of(value) or ()))
+    if isinstance(value, (*_PLAIN, np.ndarray, jax.Array, jax.core.Tracer)):
         return True
-    parts = parts_of(value)
-    if inspect.isroutine(value) or inspect.isclass(value):
-        captures = getattr(value, "__closure__", None) or inspect.ismethod(value)
-        return _is_ours(value) and not captures
-    if parts is None:
-        return _is_ours(type(value)) and isinstance(value, Hashable)
-    return (type(value) in (tuple, list, dict) or _is_ours(type(value))) and all(map(is_library_value, parts))
+    with contextlib.suppress(OSError, TypeError):
+        return hasattr(value, "source") and Path(inspect.getfile(type(value))).is_relative_to(PACKAGE)
+    return False
 
 
 def parts_of(value: object) -> Sequence[object] | None:
@@ -52,7 +55,3 @@ def parts_of(value: object) -> Sequence[object] | None:
     if dataclasses.is_dataclass(value) and not inspect.isclass(value):
         return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
     return None
-
-
-def _is_ours(definition: object) -> bool:
-    return (getattr(definition, "__module__", None) or "").partition(".")[0] == "ilm_jax"

@@ -19,7 +19,7 @@ from support import Applier, Counter, Walk, assert_same_numbers, edit_manifest, 
 
 import ilm_jax as ilm
 from ilm_jax import tracing
-from ilm_jax.model import compiled, form_of, has_user_code, target_of, with_target
+from ilm_jax.model import compiled, form_of, is_built_in, target_of, with_target
 from ilm_jax.run import engine
 
 TINY = {"replicates": 2, "generations": 2}
@@ -147,7 +147,7 @@ def test_a_direct_call_reads_a_global_as_it_is_now():
     before = model.step(KEY, state)[1]["loss"]
     scale.value = 2.0
     np.testing.assert_allclose(model.step(KEY, state)[1]["loss"], 2 * before)
-    assert has_user_code(model) and not has_user_code(ilm.OneWay().resolve())
+    assert not is_built_in(model) and is_built_in(ilm.OneWay().resolve())
 
 
 def test_a_repeated_scan_is_not_compiled_again_and_old_programs_are_released(monkeypatch):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ilm_jax.describe import describe
-from ilm_jax.model import model_name
+from ilm_jax.model import is_built_in, model_name
 from ilm_jax.run.grid import Grid, given_settings
 from ilm_jax.store.folder import OUR_COMMENT
 from ilm_jax.store.manifest import Request
@@ -19,7 +19,7 @@ def flagfile_text(grid: Grid, request: Request) -> str:
     values |= {name: [value] for name, value in request.flags().items()}
     values |= _table_columns(values.get("initial", []))
     words = {name: [_word(value) for value in listed] for name, listed in values.items()}
-    built_in = all(type(point).__module__.startswith("ilm_jax.") for point in grid.points)
+    built_in = all(is_built_in(grid.points[points[0]]) for points in grid.groups)
     plain_axes = all(
         len(axis.places[0]) == 1 and not axis.is_named and not isinstance(axis.labels[0], bool)
         for axis in grid.axes.values()

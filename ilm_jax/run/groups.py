@@ -13,7 +13,8 @@ from ilm_jax.hints import Hints
 from ilm_jax.model import (
     Model,
     form_of,
-    has_user_code,
+    is_built_in,
+    is_released,
     model_name,
     structure_of,
     target_of,
@@ -114,13 +115,13 @@ class Group:
     @property
     def is_shelvable(self) -> bool:
         """Whether its program is worth keeping whole, and depends only on what the shelf's keys cover."""
-        return not (self.outline.has_large_constants or has_user_code(self.model))
+        return is_built_in(self.model) and not (self.outline.has_large_constants or self.outline.calls_python)
 
     def _description(self) -> object:
         """All that the trace depends on beside the code, if every static setting is a word or a number."""
         structure = structure_of(self.models)
         is_plain = all(value is None or type(value) in (str, int, float, bool) for value in structure.values)
-        if not is_plain or has_user_code(self.model):
+        if not (is_plain and is_built_in(self.model)):
             return None
         return type(self.models), structure, signature(self._member(0))
 
@@ -131,7 +132,7 @@ class Group:
     def _trace(self) -> Parts:
         parts, now = self._trace_in(self.traces.edition)
         others = [self.traces.outlines.setdefault(self._key, now).digests]
-        if has_user_code(self.model):
+        if not is_released(self.model):
             # A draw from NumPy would be made once, and then be a constant. A second trace shows that.
             others.append(_second_traces.get(str(now.digests), lambda: self._trace_in(Edition())[1].digests))
         if any(digests != now.digests for digests in others):
@@ -148,7 +149,8 @@ class Group:
 
 
 def make_group(models: Sequence[Model], points: Sequence[int], platform: str, traces: Traces) -> Group:
-    members = [with_target(models[point], platform=platform) for point in points]
+    """`models` are resolved already."""
+    members = [with_target(models[point], platform=platform, is_resolved=True) for point in points]
     stacked = jax.tree.map_with_path(_numeric, type(members[0]).stack(members))
     return Group(np.array(points), with_target(stacked, platform=platform, kernel="xla"), traces)
 

@@ -17,7 +17,7 @@ from ilm_jax.run.grid import Grid
 from ilm_jax.run.groups import Group, make_group
 from ilm_jax.run.plan import versions
 from ilm_jax.store.manifest import GroupFacts, Identity, Manifest, Settings
-from ilm_jax.structure import is_library_value
+from ilm_jax.structure import is_plain_data
 
 
 class Match(NamedTuple):
@@ -128,7 +128,7 @@ class Matcher:
         before, model = self._old.settings[stored.ids[0]], self._groups[group].model
 
         def is_same(name: str, now: str) -> bool:
-            if self._old.format_version == 1 and not is_library_value(getattr(model, name)):
+            if self._old.format_version == 1 and not is_plain_data(getattr(model, name)):
                 # That version added a digest of the bytecode.
                 return _first_word(str(before[name])) == _first_word(now)
             return before[name] == now

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from ilm_jax.errors import tell
-from ilm_jax.model import has_user_code, model_name
+from ilm_jax.model import is_built_in, model_name
 from ilm_jax.run import runner
 from ilm_jax.run.hosts import Team
 from ilm_jax.run.matching import Match, refusal
@@ -28,7 +28,7 @@ def check_code(resumption: Resumption, old: Manifest, folder: Folder) -> None:
 
     def is_suspect(match: Match) -> bool:
         group = plan.groups[match.group]
-        return has_user_code(group.model) and (bool(match.doubt) or group.outline.calls_python)
+        return not is_built_in(group.model) and (bool(match.doubt) or group.outline.calls_python)
 
     suspects = list(filter(is_suspect, resumption.matches))
     rounds_alike = old.environments == [resumption.environment]

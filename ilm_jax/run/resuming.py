@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ilm_jax.errors import FolderError, tell
-from ilm_jax.model import has_user_code, target_of
+from ilm_jax.model import is_built_in, target_of
 from ilm_jax.run.groups import Group
 from ilm_jax.run.matching import Match, Matcher, refusal
 from ilm_jax.run.plan import Plan, Scan, make_groups, make_plan, versions, with_kernel
@@ -34,7 +34,7 @@ def resumed_plan(scan: Scan, old: Manifest, folder: Path) -> Resumption:
     (environment,) = manifest.environments
     for match in matcher.matches:
         facts = manifest.groups[match.group]
-        if match.doubt and has_user_code(groups[match.group].model):
+        if match.doubt and not is_built_in(groups[match.group].model):
             _require_same_variables(facts, match.stored, folder)
         _inherit(facts, match.stored, folder)
         if facts.kernel != match.stored.kernel:
