@@ -16,7 +16,7 @@ from ilm_jax.errors import SettingError
 from ilm_jax.fingerprint import hashed
 from ilm_jax.hints import Hints, Measures
 from ilm_jax.keys import Streams, streams
-from ilm_jax.model import Model, has_user_code, model_name
+from ilm_jax.model import Model, is_released, model_name
 from ilm_jax.store.manifest import DIVERGED, Labels, Variable, compact
 from ilm_jax.store.states import Layout, Leaf
 from ilm_jax.tracing import Traced, leaf_names
@@ -105,7 +105,7 @@ def trace_parts(model: Model, hints: Hints) -> Parts:
 
     keys, time = streams(0, np.int32(0)), np.int32(0)
     # The released models have been tested instead.
-    checked = functools.partial(_trace, has_user_code(model))
+    checked = functools.partial(_trace, not is_released(model))
     first = checked(init, model, keys)
     if any(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in jax.tree.leaves(first.shapes)):
         raise SettingError(f"The state of {name} holds a key: use the one that each step is given.")
