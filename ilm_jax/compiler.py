@@ -1,4 +1,4 @@
-"""Compiling with the options that make XLA's CPU code fast."""
+"""Compiling with the options and changes that make XLA's code fast, repeatable and safe to run."""
 
 import contextlib
 import functools
@@ -10,6 +10,10 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import lax
+from jax.extend.core import Jaxpr, JaxprEqn
+
+from ilm_jax import jaxprs
 
 COMPILES_LOOPS_WHOLE = jax.__version_info__ >= (0, 12)
 """Whether XLA gives small loops to its whole-loop emitter unasked. Before, that emitter fails on barriers."""
@@ -32,11 +36,17 @@ _CPU_OPTIONS: dict[str, Any] = {
     # Level 3 unrolls a short lane loop before it can be vectorised.
     "xla_backend_optimization_level": 2,
 }
+_GPU_OPTIONS: dict[str, Any] = {
+    # Autotuning picks kernels by timing them, so two compilations could round differently.
+    "xla_gpu_autotune_level": 0,
+    "xla_gpu_exclude_nondeterministic_ops": True,
+}
 
 
 def compiler_options(platform: str) -> dict[str, Any]:
     """The tuned options that this JAX knows. One that it has dropped costs speed, not the run."""
-    return dict(_known_options(tuple(_CPU_OPTIONS.items()))) if platform == "cpu" else {}
+    options = {"cpu": _CPU_OPTIONS, "gpu": _GPU_OPTIONS}.get(platform, {})
+    return dict(_known_options(tuple(options.items())))
 
 
 @functools.cache
@@ -49,15 +59,48 @@ def _known_options(options: tuple[tuple[str, Any], ...]) -> tuple[tuple[str, Any
     return options
 
 
+def adapted(jaxpr: Jaxpr, platform: str) -> Jaxpr:
+    """The same computation, without what would hang a CPU, or lose precision on an accelerator."""
+    return jaxprs.edited(jaxpr, _one_matrix_at_a_time if platform == "cpu" else _in_full_precision)
+
+
+def _one_matrix_at_a_time(equation: JaxprEqn) -> JaxprEqn:
+    """LAPACK hands a batch of matrices to XLA's threads and waits. If all do so, none is left to work."""
+    if equation.primitive.name not in jaxprs.LINEAR_ALGEBRA:
+        return equation
+    operands: list[Any] = [atom.aval for atom in equation.invars]
+    batch_axes = max(operand.ndim for operand in operands) - 2
+
+    def mapped(axes: int, *operands: Any) -> Any:
+        if axes == 0:
+            return equation.primitive.bind(*operands, **equation.params)
+        return lax.map(lambda rows: mapped(axes - 1, *rows), operands)
+
+    return jaxprs.replaced(equation, functools.partial(mapped, batch_axes)) if batch_axes else equation
+
+
+def _in_full_precision(equation: JaxprEqn) -> JaxprEqn:
+    """Unless it is asked otherwise, an accelerator multiplies with 10 bits or fewer of float32's 23."""
+    if equation.primitive.name not in jaxprs.PRODUCTS or equation.params["precision"] is not None:
+        return equation
+    return equation.replace(params=equation.params | {"precision": (lax.Precision.HIGHEST,) * 2})
+
+
 def jit(function: Callable[..., Any], static_argnames: tuple[str, ...] = ()) -> Callable[..., Any]:
     """`jax.jit` with the tuned options. Use it for the outermost function of your own loop."""
 
     inner = jax.jit(function, static_argnames=static_argnames, inline=True)
 
+    @functools.wraps(function)
+    def for_this_platform(*args: Any, **kwargs: Any) -> Any:
+        closed, shapes = jax.make_jaxpr(lambda: function(*args, **kwargs), return_shape=True)()
+        results = jax.core.eval_jaxpr(adapted(closed.jaxpr, jax.default_backend()), closed.consts)
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
     @functools.cache
     def outermost() -> Callable[..., Any]:
         options = compiler_options(jax.default_backend())
-        return jax.jit(function, static_argnames=static_argnames, compiler_options=options)
+        return jax.jit(for_this_platform, static_argnames=static_argnames, compiler_options=options)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:

@@ -1,13 +1,13 @@
 """Checks on values that are known only while a compiled program runs.
 
-A compiled program cannot raise an error. So `require` only leaves a mark in the trace, and `evaluate`
-runs a trace with one more result: the code of the first check that failed, or 0. JAX's `checkify` does
-the like, but it cannot see inside `custom_vmap`, and its traces differ from one process to the next.
+A compiled program cannot raise an error. So `require` only leaves a mark in the trace, which JAX ignores.
+`evaluate` honours the marks, and has one more result: the code of the first check that failed, or 0.
+JAX's `checkify` is similar, but it cannot see inside `custom_vmap`, and it changes a trace's digest.
 """
 
 import functools
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -19,31 +19,36 @@ from jax.interpreters import batching, mlir
 from jaxtyping import Array, ArrayLike
 
 from ilm_jax.errors import SettingError
+from ilm_jax.jaxprs import equations
 
 PASSED = np.uint32(0)
-checking = jax.make_user_context(False)
-"""Code that is traced outside `with checking(True)` pays nothing for its checks."""
-
-_require = Primitive("require")
-_require.multiple_results = True
-_require.def_effectful_abstract_eval(lambda condition, message: ([], _debugging_effects()))
-_require.def_impl(lambda condition, message: [])
-mlir.register_lowering(_require, lambda context, condition, message: [])
-batching.primitive_batchers[_require] = lambda conditions, axes, message: (
-    _require.bind(*conditions, message=message),
-    [],
-)
+_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "custom_vmap_call"}
 
 
 def require(condition: ArrayLike, message: str) -> None:
     """Stops the run with this message, unless the condition holds in all its elements.
 
-    Under your own `vmap`, both branches of a `cond` may be computed, and then both are checked.
+    Under `vmap`, both branches of a `cond` may be computed, and then both are checked. Under `grad`, a
+    check may be dropped.
     """
-    if checking.value:
-        _require.bind(jnp.asarray(condition, bool), message=message)
-    elif not isinstance(condition, jax.core.Tracer) and not np.all(condition):
+    _require.bind(jnp.asarray(condition, bool), message=message)
+
+
+def _require_now(condition: Array, message: str) -> list[Array]:
+    if not np.all(condition):
         raise SettingError(message)
+    return []
+
+
+_require = Primitive("require")
+_require.multiple_results = True
+_require.def_impl(_require_now)
+_require.def_abstract_eval(lambda condition, message: [])
+mlir.register_lowering(_require, lambda context, condition, message: [])
+batching.primitive_batchers[_require] = lambda conditions, axes, message: (
+    _require.bind(*conditions, message=message),
+    [],
+)
 
 
 def messages_in(jaxpr: Any) -> dict[int, str]:
@@ -55,14 +60,6 @@ def messages_in(jaxpr: Any) -> dict[int, str]:
 def raise_any(failures: ArrayLike, messages: Mapping[int, str]) -> None:
     for code in np.ravel(failures)[np.flatnonzero(failures)]:
         raise SettingError(messages[int(code)])
-
-
-def equations(jaxpr: Any) -> Iterator[JaxprEqn]:
-    """All the operations of a trace, with those inside its loops and calls."""
-    for equation in jaxpr.eqns:
-        yield equation
-        for inner in jaxprs_in_params(equation.params):
-            yield from equations(inner)
 
 
 def evaluate(closed: Any, operands: Sequence[Any], failure: Any = PASSED) -> tuple[list[Any], Array]:
@@ -90,7 +87,7 @@ def _evaluate_one(equation: JaxprEqn, operands: list[Any], failure: Any) -> tupl
     if primitive is _require:
         fails_first = (failure == PASSED) & ~jnp.all(operands[0])
         return [], jnp.where(fails_first, np.uint32(_code(params["message"])), failure)
-    if not (equation.effects and any(map(messages_in, jaxprs_in_params(params)))):
+    if not any(map(messages_in, jaxprs_in_params(params))):
         return as_it_is(), failure
     if primitive is lax.cond_p:
         branches = [functools.partial(evaluate, branch) for branch in params["branches"]]
@@ -99,6 +96,8 @@ def _evaluate_one(equation: JaxprEqn, operands: list[Any], failure: Any) -> tupl
         return _while(operands, failure, **params)
     if primitive is lax.scan_p:
         return _scan(equation, operands, failure)
+    if primitive.name not in _CALLS:
+        raise SettingError(f"A check cannot be made inside {primitive.name}: make it before or after.")
     called = params.get("jaxpr") or params.get("call_jaxpr") or params["call"]
     results, failure = evaluate(called, operands, failure)
     # A `custom_vmap` function must keep its rule. Of this second copy, XLA keeps what the checks need.
@@ -149,9 +148,3 @@ def _scan(equation: JaxprEqn, operands: list[Any], failure: Any) -> tuple[list[A
 
 def _code(message: str) -> int:
     return zlib.crc32(message.encode()) | 1
-
-
-@functools.cache
-def _debugging_effects() -> Any:
-    """JAX never drops an operation with these effects, and allows it inside any loop or derivative."""
-    return jax.make_jaxpr(lambda: jax.debug.callback(print))().effects

@@ -6,7 +6,6 @@ reuse only compiled programs, by a digest of what they compute.
 
 import collections
 import contextlib
-import functools
 import threading
 import uuid
 import weakref
@@ -20,10 +19,10 @@ import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.extend.core import jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr_consts
-from jaxtyping import Array, ArrayLike, PyTree
+from jaxtyping import Array, PyTree
 
 from ilm_jax import guards
-from ilm_jax.compiler import compiler_options
+from ilm_jax.compiler import adapted, compiler_options
 from ilm_jax.fingerprint import Fingerprinter, array_digest, hashed
 
 T = TypeVar("T")
@@ -61,42 +60,34 @@ class Traced:
     def __init__(self, function: Callable[..., PyTree], *arguments: PyTree):
         trace = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)
         self.closed, self.shapes = trace(*arguments)
-        self._inputs = leaf_names(arguments)
-        self.messages = guards.messages_in(self.closed) if self.closed.effects else {}
-        """Of its checks. If it has any, the jaxpr has one more result, which says if one has failed."""
-        if self.messages:
-            evaluate = functools.partial(guards.evaluate, self.closed)
-            self.closed = jax.make_jaxpr(evaluate)(jax.tree.leaves(arguments))
+        self.arguments = arguments
 
     def __call__(self, *arguments: PyTree) -> PyTree:
-        return self.with_failure(*arguments)[0]
-
-    def with_failure(self, *arguments: PyTree) -> tuple[PyTree, ArrayLike]:
         return self.unflatten(jaxpr_as_fun(self.closed)(*jax.tree.leaves(arguments)))
 
-    def unflatten(self, outputs: list[Array]) -> tuple[PyTree, ArrayLike]:
-        """The function's result, and the code of the first check that failed."""
-        *results, failure = outputs if self.messages else [*outputs, guards.PASSED]
-        return jax.tree.unflatten(jax.tree.structure(self.shapes), results), failure
+    def checked(self, *arguments: PyTree) -> tuple[PyTree, Array]:
+        """The result, and the code of the first of its checks that failed."""
+        outputs, failure = guards.evaluate(self.closed, jax.tree.leaves(arguments))
+        return self.unflatten(outputs), failure
+
+    def unflatten(self, outputs: list[Array]) -> PyTree:
+        return jax.tree.unflatten(jax.tree.structure(self.shapes), outputs)
 
     @property
     def has_large_constants(self) -> bool:
         return any(jnp.size(value) > _LARGEST_EMBEDDED for value in self.closed.consts)
 
-    def identify(self, with_checks: bool = False) -> "Fingerprint":
-        """Checks change no result, so they tell programs apart, but not models."""
-        results = leaf_names(self.shapes) + ["failure"] * (with_checks and bool(self.messages))
-        wanted = [place < len(results) for place in range(len(self.closed.out_avals))]
-        jaxpr, used_constants, used = dce_jaxpr_consts(self.closed.jaxpr, wanted)
+    def identify(self) -> "Fingerprint":
+        jaxpr, used_constants, used = dce_jaxpr_consts(self.closed.jaxpr, [True] * len(self.closed.out_avals))
         constants = [
             value for value, is_used in zip(self.closed.consts, used_constants, strict=True) if is_used
         ]
-        names = [name for name, is_used in zip(self._inputs, used, strict=True) if is_used]
+        names = [name for name, is_used in zip(leaf_names(self.arguments), used, strict=True) if is_used]
         avals: list[Any] = [variable.aval for variable in jaxpr.invars]
         inputs = [f"{name} {aval.dtype} {aval.shape}" for name, aval in zip(names, avals, strict=True)]
         reader = Fingerprinter()
         outputs, effects = reader.outputs(jaxpr, constants, inputs)
-        digest = hashed(sorted(zip(results, outputs, strict=True)), effects)
+        digest = hashed(sorted(zip(leaf_names(self.shapes), outputs, strict=True)), effects)
         return Fingerprint(digest, frozenset(names), reader.calls_python)
 
 
@@ -112,7 +103,8 @@ class Program:
     """A trace, compiled with the tuned options. It returns the leaves of the result."""
 
     def __init__(self, traced: Traced, device: Any = None, name: str = "program"):
-        jaxpr, constants = traced.closed.jaxpr, traced.closed.consts
+        platform = jax.default_backend() if device is None else device.platform
+        jaxpr, constants = adapted(traced.closed.jaxpr, platform), traced.closed.consts
         large = {place: value for place, value in enumerate(constants) if jnp.size(value) > _LARGEST_EMBEDDED}
         self._constants = {place: _device_copy(value, device) for place, value in large.items()}
 
@@ -121,7 +113,6 @@ class Program:
             return jax.core.eval_jaxpr(jaxpr, values, *leaves)
 
         program.__name__ = name
-        platform = jax.default_backend() if device is None else device.platform
         self._run: Any = jax.jit(program, compiler_options=compiler_options(platform))
 
     def compile(self, *arguments: PyTree) -> Self:
@@ -191,13 +182,17 @@ def signature(*arguments: PyTree) -> Hashable:
 
 def call_afresh(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
     """Calls a function compiled, as its code and all that it reads stand now."""
-    with Edition().tracing(), guards.checking(True):
+    with Edition().tracing():
         traced = Traced(function, *arguments)
-        fingerprint = traced.identify(with_checks=True)
+        if messages := guards.messages_in(traced.closed):
+            traced = Traced(traced.checked, *arguments)
+        fingerprint = traced.identify()
     key = fingerprint.digest, signature(*arguments), tuple(leaf_names(traced.shapes))
     program = Program(traced) if fingerprint.calls_python else programs.get(key, lambda: Program(traced))
-    result, failure = traced.unflatten(program(*arguments))
-    guards.raise_any(failure, traced.messages)
+    result = traced.unflatten(program(*arguments))
+    if messages:
+        result, failure = result
+        guards.raise_any(failure, messages)
     return result
 
 

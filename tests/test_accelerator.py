@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
-from support import ROOT, python, simulate
+from support import ROOT, Applier, python, simulate
 
 import ilm_jax as ilm
 from ilm_jax import draws
@@ -43,7 +43,16 @@ def test_a_whole_chunk_lowers_in_full_precision_without_the_host(model, platform
     text = lower_chunk(model, "xla", platform)
     assert "callback" not in text and "outfeed" not in text
     assert all("HIGHEST" in line for line in text.splitlines() if "dot_general" in line)
-    assert compiler_options(platform) == {}
+
+
+def test_a_users_own_product_is_in_full_precision_and_a_gpu_repeats_itself():
+    model = Applier(function=lambda total: (jnp.full((2, 2), total) @ jnp.full(2, total))[0])
+    (product,) = (line for line in lower_chunk(model, "xla", "gpu").splitlines() if "dot_general" in line)
+    assert "HIGHEST" in product
+    assert compiler_options("gpu") == {
+        "xla_gpu_autotune_level": 0,
+        "xla_gpu_exclude_nondeterministic_ops": True,
+    }
 
 
 def test_fifty_thousand_lineages_of_fig_7_are_one_batch():

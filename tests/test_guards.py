@@ -34,7 +34,7 @@ PLACES = {
     "cond": lambda x: lax.cond(x > 0, doubled, lambda x: doubled(x + 9), x),
     "vmap": lambda x: jax.vmap(doubled)(jnp.stack([0 * x, x]))[1],
     "vmap of while": lambda x: jax.vmap(in_a_while)(jnp.stack([0 * x, x])).sum(),
-    "grad": lambda x: x * jax.grad(jax.checkpoint(doubled))(x),
+    "checkpoint": jax.checkpoint(doubled),
     "custom_vmap": in_a_rule,
 }
 

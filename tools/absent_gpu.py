@@ -15,7 +15,7 @@ from jaxtyping import PyTree
 
 import ilm_jax as ilm
 from ilm_jax import tracing
-from ilm_jax.compiler import compiler_options
+from ilm_jax.compiler import adapted, compiler_options
 from ilm_jax.iterated.fast.kernel import train_fused
 from ilm_jax.iterated.fast.kernel_choice import TRIAL_SIZES, trial_pupils
 from ilm_jax.run import chunk
@@ -101,7 +101,12 @@ def lower_chunk(model: ilm.Model, kernel: str, platform: str) -> str:
     kind, lowering = ("TPU v5", "tpu") if platform == "tpu" else (CARDS["sm_90"].name, "cuda")
     with aimed_at(kind, lowering):
         traced, inputs, _ = trace_chunk(model, kernel, 1000, platform)
-        return jax.jit(traced).trace(*inputs).lower(lowering_platforms=(lowering,)).as_text()
+        program = functools.partial(
+            jax.core.eval_jaxpr, adapted(traced.closed.jaxpr, platform), traced.closed.consts
+        )
+        return (
+            jax.jit(program).trace(*jax.tree.leaves(inputs)).lower(lowering_platforms=(lowering,)).as_text()
+        )
 
 
 def compile_for(card: Card, traced: tracing.Traced, inputs: PyTree, folder: Path) -> int:
@@ -115,8 +120,7 @@ def compile_for(card: Card, traced: tracing.Traced, inputs: PyTree, folder: Path
             array.shape, array.dtype, sharding=jax.sharding.SingleDeviceSharding(device)
         )
 
-    # Autotuning would time its candidates on the card.
-    dumping = {"xla_gpu_autotune_level": 0, "xla_dump_to": str(folder), "xla_dump_emitter_re": "^ptx$"}
+    dumping = {"xla_dump_to": str(folder), "xla_dump_emitter_re": "^ptx$"}
     options = compiler_options("gpu") | dumping
     with mock.patch.multiple(tracing, _device_copy=placed, compiler_options=lambda _: options):
         program = tracing.Program(traced, device).compile(*jax.tree.map(placed, inputs))

@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Int, PyTree
+from jaxtyping import Array, Bool, Int, PyTree
 
 from ilm_jax.guards import PASSED
 from ilm_jax.hints import Measures
 from ilm_jax.keys import Streams
 from ilm_jax.run.parts import Parts, is_exact
 from ilm_jax.store.manifest import DIVERGED
+from ilm_jax.tracing import Traced
 
 
 class Span(NamedTuple):
@@ -46,6 +47,7 @@ class _Progress(NamedTuple):
 def advance(
     parts: Parts,
     goal: str | None,
+    has_checks: bool,
     measure_batch: int,
     block: int,
     batch: Batch,
@@ -59,13 +61,16 @@ def advance(
     settings, streams, width = batch.settings, batch.streams, len(batch.live)
     no_diagnostics, no_measures = _blank(parts.step.shapes[1], width), _blank(parts.measure.shapes[0])
 
+    def call(part: Traced) -> Callable[..., tuple[PyTree, Array | None]]:
+        return part.checked if has_checks else lambda *arguments: (part(*arguments), None)
+
     def measure_all(now: _Progress, time: Array) -> tuple[Measures, PyTree, Array | None]:
         def measure_one(lineage: tuple[PyTree, ...]) -> tuple[Measures, PyTree, Array | None]:
             *arguments, memo, baseline, live, failure = lineage
             skipped = no_measures, memo, failure
 
             def measured() -> tuple[Measures, PyTree, Array | None]:
-                (record, new_memo), new = parts.measure.with_failure(*arguments, memo, time, baseline)
+                (record, new_memo), new = call(parts.measure)(*arguments, memo, time, baseline)
                 return record, new_memo, _first_failure(failure, new, record[DIVERGED] == 0)
 
             if measure_batch == 1:
@@ -83,9 +88,9 @@ def advance(
 
         def step(time: Array, last: PyTree) -> PyTree:
             before, _, failures = last
-            step_all = jax.vmap(parts.step.with_failure, (0, 0, 0, None))
+            step_all = jax.vmap(call(parts.step), (0, 0, 0, None))
             (states, diagnostics), new = step_all(working, streams, before, time + 1)
-            if parts.step.messages:
+            if has_checks:
                 # A lineage may diverge long before it is next measured.
                 is_sound = ~jax.vmap(parts.diverged)(settings, before)
                 failures = _first_failure(failures, new, now.live & is_sound)
@@ -117,11 +122,10 @@ def advance(
             needed, lambda: run_span(now, span), lambda: (now, no_diagnostics | _blank(no_measures, width))
         )
 
-    has_checks = parts.init.messages or parts.step.messages or parts.measure.messages
     none_failed = jnp.full(width, PASSED) if has_checks else None
 
     def start() -> tuple[list[Array], Array | None]:
-        states, new = jax.vmap(parts.init.with_failure)(settings, streams)
+        states, new = jax.vmap(call(parts.init))(settings, streams)
         return jax.tree.leaves(states), _first_failure(none_failed, new, batch.live)
 
     # Only a new lineage has a span that stops at time 0.
@@ -133,7 +137,7 @@ def advance(
     return last.states, records, last.reached, last.failures
 
 
-def _first_failure(earlier: Array | None, new: ArrayLike, counts: Array) -> Array | None:
+def _first_failure(earlier: Array | None, new: Any, counts: Array) -> Array | None:
     return None if earlier is None else jnp.where((earlier == PASSED) & counts, new, earlier)
 
 

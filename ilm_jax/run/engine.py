@@ -120,7 +120,12 @@ class Engine:
         parts = self._parts or self.group.parts()
         with self.group.traces.edition.tracing():
             advance = functools.partial(
-                chunk.advance, parts, self._goal, self.shape.measure_batch, self.shape.block
+                chunk.advance,
+                parts,
+                self._goal,
+                bool(self.group.outline.messages),
+                self.shape.measure_batch,
+                self.shape.block,
             )
             return Traced(advance, *inputs)
 

@@ -1,8 +1,7 @@
 """A model's functions, traced for one lineage. They are both what a run computes and its identity."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import jax
@@ -104,24 +103,17 @@ def trace_parts(model: Model, hints: Hints) -> Parts:
         return values | floats | {DIVERGED: jnp.float32(diverged)}, _strongly_typed(memo)
 
     keys, time = streams(0, np.int32(0)), np.int32(0)
-    # The released models have been tested instead.
-    checked = functools.partial(_trace, not is_released(model))
-    first = checked(init, model, keys)
+    first = Traced(init, model, keys)
     if any(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in jax.tree.leaves(first.shapes)):
         raise SettingError(f"The state of {name} holds a key: use the one that each step is given.")
-    stepped = checked(step, model, keys, first.shapes, time)
+    stepped = Traced(step, model, keys, first.shapes, time)
     _require_same_shapes(first.shapes, stepped.shapes[0], name)
     memo = Traced(blank_memo, model)
     sampler = Sampler(hints.baseline, model) if hints.baseline else None
     means = dict.fromkeys(sampler.names if sampler else (), np.float32(0))
-    measured = checked(measure, model, keys, first.shapes, memo.shapes, time, means)
+    measured = Traced(measure, model, keys, first.shapes, memo.shapes, time, means)
     idled, diverged = Traced(idle, model, np.False_), Traced(hints.diverged, model, first.shapes)
     return Parts(leaf_names(model), first, idled, stepped, memo, measured, diverged, sampler)
-
-
-def _trace(with_checks: bool, function: Callable[..., PyTree], *arguments: PyTree) -> Traced:
-    with guards.checking(with_checks):
-        return Traced(function, *arguments)
 
 
 @contextlib.contextmanager
@@ -154,10 +146,12 @@ def outline(parts: Parts, model: Model, hints: Hints) -> Outline:
     measures, diagnostics = parts.measure.shapes[0], parts.step.shapes[1]
     for name in measures.keys() & diagnostics.keys():
         raise SettingError(f"Both the step and the measure of {model_name(model)} record {name}: rename one.")
-    checked = [part for part in (parts.init, parts.step, parts.measure) if part.messages]
+    # The released models have been tested instead.
+    guarded = [] if is_released(model) else [parts.init, parts.step, parts.measure]
+    messages = {part: found for part in guarded if (found := guards.messages_in(part.closed))}
     return Outline(
-        checks_digest=hashed([part.identify(with_checks=True).digest for part in checked]),
-        messages={code: message for part in checked for code, message in part.messages.items()},
+        checks_digest=hashed([Traced(part.checked, *part.arguments).identify().digest for part in messages]),
+        messages={code: message for found in messages.values() for code, message in found.items()},
         digests={name: hashed([one.digest for one in listed]) for name, listed in prints.items()},
         used=frozenset().union(*(one.used for one in every)),
         used_by_baseline=parts.sampler.fingerprint.used if parts.sampler else frozenset(),
