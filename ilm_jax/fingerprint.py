@@ -7,7 +7,6 @@ of variables and functions, the order of independent lines, and where `jax.jit` 
 import dataclasses
 import enum
 import hashlib
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,13 +14,24 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
-_CALLS = {"jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call", "checkpoint"}
+_CALLS = {"jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call", "remat2"}
 """These only call a jaxpr. Any derivative that matters has been taken by the time that we see them."""
 _COSMETIC = {"name", "debug_info", "metadata", "origin", "in_tree", "out_tree"}
+_READ_ELSEWHERE = {"impl", "rule", "computation"}
+"""Functions in these parameters have a name beside them, or a jaxpr, or are traced by `_batching_rule`."""
+_KEY_HANDLING = {"random_seed", "random_wrap", "random_unwrap", "random_fold_in", "random_clone"}
+_UNREADABLE = "unreadable-"
 
 
 def hashed(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+    """As a NaN spreads through arithmetic, a digest is unreadable if any of its parts is."""
+    text = repr(parts)
+    return _UNREADABLE * (_UNREADABLE in text) + hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def is_readable(digest: str) -> bool:
+    """False if the result depends on Python that the jaxpr does not show. Then equality proves nothing."""
+    return not digest.startswith(_UNREADABLE)
 
 
 def array_bytes(array: Any) -> np.ndarray:
@@ -39,7 +49,7 @@ def array_digest(array: Any) -> str:
 class Fingerprinter:
     def __init__(self) -> None:
         self.calls_python = False
-        """Whether the jaxpr has a callback, which its digest says nothing about."""
+        """Whether the jaxpr prints, calls back, or holds other Python that its digest cannot show."""
         self._in_batching_rule = False
 
     def outputs(
@@ -56,7 +66,9 @@ class Fingerprinter:
 
         for equation in jaxpr.eqns:
             operation, operands = equation.primitive.name, list(map(name, equation.invars))
-            self.calls_python |= "callback" in operation or operation.startswith("debug")
+            self.calls_python |= operation.startswith("debug")
+            if operation == "check" and equation.params["debug"]:
+                continue  # It does nothing outside `checkify`.
             if operation in _CALLS:
                 called = equation.params.get("call_jaxpr") or equation.params["jaxpr"]
                 results, effects = self.outputs(*_opened(called), operands, effects)
@@ -73,9 +85,11 @@ class Fingerprinter:
         operation = equation.primitive.name
         if operation == "custom_vmap_call" and not self._in_batching_rule:
             details.append(self._batching_rule(equation))
-        if operation in ("random_bits", "random_split") and "fry" in str(equation.invars[0].aval):
-            # This changes the numbers, but is read only when the jaxpr is compiled.
-            details.append(jax.config.values["jax_threefry_partitionable"])
+        draws = operation.startswith("random_") and operation not in _KEY_HANDLING
+        if draws and "fry" in str(equation.invars[0].aval):
+            # This option changes the numbers. JAX keeps it with the equation, not among its parameters.
+            with equation.ctx.manager:
+                details.append(jax.config.values["jax_threefry_partitionable"])
         return details
 
     def _batching_rule(self, equation: JaxprEqn) -> object:
@@ -94,7 +108,7 @@ class Fingerprinter:
         self._in_batching_rule = False
         return described
 
-    def _describe(self, value: Any) -> object:
+    def _describe(self, value: Any, parameter: str = "") -> object:
         if isinstance(value, np.generic):
             return value.item()
         if value is None or isinstance(value, int | float | str | enum.Enum | np.dtype):
@@ -104,22 +118,28 @@ class Fingerprinter:
             inputs = [f"input {place}" for place in range(len(jaxpr.invars))]
             return hashed(self.outputs(jaxpr, constants, inputs))
         if isinstance(value, tuple | list):
-            return list(map(self._describe, value))
+            return [self._describe(member, parameter) for member in value]
         if isinstance(value, Mapping):
             return [
-                (key, self._describe(value[key])) for key in sorted(value, key=str) if key not in _COSMETIC
+                (key, self._describe(value[key], key))
+                for key in sorted(value, key=str)
+                if key not in _COSMETIC
             ]
         if isinstance(value, set | frozenset):
             return sorted(str(self._describe(member)) for member in value)
         if isinstance(value, np.ndarray | jax.Array):
             return array_digest(value)
-        if callable(value) and not isinstance(value, type):
+        is_function = callable(value) and not isinstance(value, type)
+        if is_function and parameter in _READ_ELSEWHERE:
             return "function"
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        if dataclasses.is_dataclass(value) and not callable(value):
             return self._describe(
                 {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
             )
-        return re.sub(r"0x[0-9a-f]+", "", repr(value))
+        if is_function or " at 0x" in repr(value):
+            self.calls_python = True
+            return _UNREADABLE
+        return repr(value)
 
 
 def _opened(jaxpr: Any) -> tuple[Jaxpr, Sequence[object]]:
