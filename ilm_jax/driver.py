@@ -35,6 +35,7 @@ def simulate(
     stop_at_xcs: bool = False,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
+    same_model: bool = False,
     checkpoint_seconds: float = 30,
     device_count: int | None = None,
     threads: int | None = None,
@@ -57,6 +58,7 @@ def simulate(
         stop_at_xcs: Stop each lineage at its first measured XCS generation.
         out: A folder for results and checkpoints. The same call resumes it, and a larger one extends it.
         overwrite: Replace the run in `out`.
+        same_model: Go on with the run in `out` although its code is not known to be the same.
         checkpoint_seconds: The time between saves.
         device_count: How many local devices to use: all.
         threads: How many CPU cores to use: all.
@@ -91,7 +93,7 @@ def simulate(
 
     machine = make_machine(device_count, threads)
     team = Team(distributed=hosts is not None)
-    scan = Scan(grid, request, machine, kernel, team.size)
+    scan = Scan(grid, request, machine, kernel, team.size, bool(same_model))
     if skipped := grid.cells.count(None):
         tell(f"Skipping {skipped} of {len(grid.cells)} points, as impossible. At the first, {grid.obstacle}")
     try:

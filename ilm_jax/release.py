@@ -28,7 +28,11 @@ _INSTALLED = (
 
 def is_unedited() -> bool:
     """True if the source is as it was stamped, and no script has replaced one of its functions."""
-    return _source_is_stamped() and all(file.startswith(_INSTALLED) for file in _files_of_functions())
+    return _source_is_stamped() and not is_patched()
+
+
+def is_patched() -> bool:
+    return not all(file.startswith(_INSTALLED) for file in _files_of_functions())
 
 
 def stamp() -> str:

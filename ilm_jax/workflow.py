@@ -16,7 +16,6 @@ from ilm_jax.run.flagfile import flagfile_text
 from ilm_jax.run.hosts import Team
 from ilm_jax.run.machine import require_room
 from ilm_jax.run.plan import Plan, Scan, new_plan
-from ilm_jax.run.replay import check_code
 from ilm_jax.store.checkpoints import Checkpoints
 from ilm_jax.store.folder import Folder
 from ilm_jax.store.ledger import Ledger
@@ -53,7 +52,6 @@ class FolderRun:
             return self._start(plan or _with_room(new_plan(self._scan)))
 
     def _start(self, plan: Plan) -> xr.Dataset:
-        resuming.remember(plan)
         ledger = Ledger(plan.manifest)
         self._team.meet()
         if self._leads:
@@ -65,10 +63,8 @@ class FolderRun:
 
     def _resume(self, old: Manifest, obstacle: FolderError | None) -> xr.Dataset:
         folder = self._folder
-        resumption = resuming.resumed_plan(self._scan, old, folder.path)
-        plan, manifest = resumption.plan, resumption.plan.manifest
-        check_code(resumption, old, folder)
-        resuming.remember(plan)
+        plan, environment = resuming.resumed_plan(self._scan, old, folder.path)
+        manifest = plan.manifest
         if (result := self._finished_results(manifest)) is not None:
             tell(f"{folder.path} is already finished, so nothing was run.")
             self._team.meet()
@@ -83,7 +79,7 @@ class FolderRun:
         checkpoints.restore()
         steps_left = ledger.steps_left(np.arange(len(ledger.reached)))
         if steps_left.any():
-            resuming.note_environment(manifest, resumption.environment)
+            resuming.note_environment(manifest, environment)
             if manifest.past.results_key == manifest.results_key():
                 # The results are lost and must be computed again, so the table may not match them.
                 manifest.past.results_key = ""
@@ -142,7 +138,7 @@ class FolderRun:
     def _finished_results(self, manifest: Manifest) -> xr.Dataset | None:
         if manifest.past.results_key != manifest.results_key():
             return None
-        result = read_results(self._folder.results)
+        result = read_results(self._folder.results, manifest)
         is_ours = result is not None and result.attrs["scan_id"] == manifest.past.results_scan_id
         return result if is_ours else None
 

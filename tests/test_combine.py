@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 import xarray as xr
-from support import ROOT, Counter, Walk, simulate
+from support import ROOT, Applier, Counter, Walk, simulate
 
 import ilm_jax as ilm
 from ilm_jax.cli.main import dispatch
@@ -73,6 +73,54 @@ def test_seeds_pool_as_more_replicates(tmp_path):
     assert ilm.combine([result, walk(seed=3)])["seed_replicate"].values.tolist() == [0, 1, 2, 0, 1, 0, 1, 2]
     beside = ilm.combine({"pool": result, "one": first})
     assert beside["seed_replicate"].sel(run="one").values.tolist()[:3] == [0, 1, 2]
+
+
+def test_runs_of_edited_code_pool_only_if_the_user_vouches(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first, edited = (walk(Applier(function=lambda x, k=k: x + k), seed=k, out=str(k)) for k in (1, 2))
+    with pytest.raises(ilm.SettingError, match=r"an edit has changed the step.*same_model"):
+        dispatch(["plot", "1", "2", "--pool"])
+    dispatch(["plot", "1", "2", "--pool", "--same_model"])
+    pooled = saved(ilm.combine([first, edited], same_model=True), tmp_path)
+    assert "an edit" in pooled.attrs["same_model"] and pooled.sizes["replicate"] == 6
+    with pytest.raises(ilm.SettingError, match="an edit"):
+        ilm.combine([pooled, walk(Applier(function=lambda x: x + 1), seed=3)])
+
+
+class Named(Counter):
+    """Its settings are unused, so that only they tell two runs apart."""
+
+    kernel_size: int = 1
+    seed_fraction: float = 0.5
+    naive_share: float = 0.5
+    data_version: int = 1
+    kernel: int = 1
+    seed: int = 1
+    initial: object = ilm.setting(None, static=True)
+
+
+@pytest.mark.parametrize(
+    "name", ["kernel_size", "seed_fraction", "naive_share", "data_version", "kernel", "seed"]
+)
+def test_no_setting_may_differ_in_a_pool_whatever_it_is_called(name):
+    assert ilm.combine([walk(Named()), walk(Named(), seed=1)]).sizes["replicate"] == 6
+    with pytest.raises(ilm.SettingError, match=f"differ in {name}"):
+        ilm.combine([walk(Named()), walk(Named(**{name: 2}), seed=1)], same_model=True)
+
+
+def test_files_of_one_name_pool_only_if_they_hold_the_same():
+    first, again, other = (
+        walk(Named(initial=ilm.Language(signals, source=f"{seed}/language.csv")), seed=seed)
+        for seed, signals in enumerate([[0, 1], [0, 1], [1, 0]])
+    )
+    assert ilm.combine([first, again]).attrs["initial"] == "language.csv"
+    with pytest.raises(ilm.SettingError, match="content of initial"):
+        ilm.combine([first, other], same_model=True)
+
+
+def test_a_point_pools_with_the_same_point_of_another_scan():
+    scan = walk(sweep={"note": ["other", "plain"], "drift": [0.1, 0.2]})
+    assert ilm.combine([scan.sel(note="plain", drift=0.1), walk(seed=1)]).sizes["replicate"] == 6
 
 
 def test_what_cannot_be_joined_is_refused():

@@ -4,9 +4,10 @@ import os
 import shutil
 
 import pytest
-from support import ROOT, assert_same_numbers, contents, simulate
+from support import ROOT, assert_same_numbers, contents, edit_manifest, simulate
 
 import ilm_jax as ilm
+from ilm_jax import release
 
 RUNS = {
     "chain": (ilm.SemiSupervised(n=3, epochs=2, auto_steps=2), {"bottleneck": [3, 4]}, "raw_expressivity"),
@@ -45,7 +46,7 @@ def test_a_stored_run_opens_whole_and_resumes(tmp_path, version, name, steps_run
     assert_same_numbers(ilm.load(out), stored.drop_vars("last_state"))
     assert_same_numbers(run(name, out, 2), stored)
     longer = run(name, out, 3)
-    assert sum(steps_run) == 4 and longer.attrs["format_version"] == 2
+    assert sum(steps_run) == 4 and longer.attrs["format_version"] == 3 and "same_model" not in longer.attrs
     assert_same_numbers(longer[measure][..., :3], stored[measure])
     # Another processor or JAX may round the new step differently.
     assert longer[measure].values == pytest.approx(run(name, None, 3)[measure].values, abs=1e-4)
@@ -55,6 +56,47 @@ def test_a_stored_run_opens_whole_and_resumes(tmp_path, version, name, steps_run
 def test_version_1_refuses_a_changed_setting_old_or_new(tmp_path, change, no_compiling):
     with pytest.raises(ilm.FolderError, match=f"`{next(iter(change))}="):
         run("chain", copy_of(1, "chain", tmp_path), 2, **change)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_edited_clone_stops_at_an_old_folder(tmp_path, version, monkeypatch, no_compiling):
+    monkeypatch.setattr(release, "is_unedited", lambda: False)
+    monkeypatch.setattr("ilm_jax.category.game.OLDEST", 0.9)
+    with pytest.raises(ilm.FolderError, match="same_model"):
+        run("game", copy_of(version, "game", tmp_path), 2)
+
+
+def with_a_function_called_sigmoid(data):
+    for shown in data["shown"]:
+        shown["activation"] = "sigmoid"
+
+
+@pytest.mark.parametrize(
+    ("version", "change"),
+    [
+        (1, lambda data: [point.update(model_code="0123") for point in data["points"]]),
+        (2, lambda data: [point.update(lapses=0.1) for point in data["settings"].values()]),
+        (2, lambda data: data["groups"][0]["attachments"].update(speaker="{}")),
+        (2, with_a_function_called_sigmoid),
+    ],
+    ids=["class", "setting", "speech", "function"],
+)
+def test_an_old_run_of_a_users_code_is_not_taken_for_a_built_in_one(tmp_path, version, change, no_compiling):
+    out = copy_of(version, "chain", tmp_path)
+    edit_manifest(out, change)
+    if version == 2:
+        edit_manifest(out, lambda data: data["past"]["identities"][0]["digests"].update(step="the user's"))
+    with pytest.raises(ilm.FolderError, match="same_model"):
+        run("chain", out, 2)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_old_folder_pools_with_a_new_run(tmp_path, version):
+    out, (model, sweep, _) = copy_of(version, "game", tmp_path), RUNS["game"]
+    new = simulate(model, sweep, replicates=2, measure_every=1, steps=2, seed=1)
+    assert ilm.combine([ilm.load(out), new])["seed"].values.tolist() == [0, 0, 1, 1]
+    with pytest.raises(ilm.SettingError, match=r"no digests.*same_model"):
+        ilm.combine([ilm.load(out / "results.nc"), new])
 
 
 @pytest.mark.tuned

@@ -12,15 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-import xarray as xr
 from flax import struct
 from jax._src.interpreters import partial_eval
-from support import Applier, Counter, Walk, assert_same_numbers, edit_manifest, simulate
+from jax.experimental import checkify
+from support import Applier, Counter, Walk, assert_same_numbers, contents, edit_manifest, simulate
 
 import ilm_jax as ilm
-from ilm_jax import tracing
-from ilm_jax.model import compiled, form_of, is_built_in, target_of, with_target
+from ilm_jax import release, tracing
+from ilm_jax.fingerprint import is_readable
+from ilm_jax.model import compiled, form_of, is_built_in, model_name, target_of, with_target
 from ilm_jax.run import engine
+from ilm_jax.run.groups import Traces, make_group
 
 TINY = {"replicates": 2, "generations": 2}
 KEY = jax.random.key(0)
@@ -122,22 +124,24 @@ def test_an_edit_is_noticed_wherever_it_is(edit, tmp_path):
             simulate(script["Mine"](), out=tmp_path, replicates=2, generations=generations)
 
 
-def test_an_edit_that_leaves_the_program_the_same_is_not(tmp_path, capsys):
+def test_an_edit_that_leaves_the_program_the_same_is_not(tmp_path):
     simulate(run_script()["Mine"](), out=tmp_path, **TINY)
     edited = (
         SCRIPT.replace("Counts.", "Counts up.").replace("amount", "increment").replace("@jax.jit\n", "\n")
     )
     edited = edited.replace("        one =", "        unused = jnp.sin(state)\n        one =")
     assert total(simulate(run_script(edited)["Mine"](), out=tmp_path, replicates=2, generations=3)) == 3
-    assert "cannot be compared" not in capsys.readouterr().err
 
 
-def test_an_edit_inside_the_library_is_noticed(tmp_path, monkeypatch):
-    game, options = ilm.CategoryGame(agents=4, labels=2), {"steps": 1, "replicates": 1, "out": tmp_path}
-    simulate(game, **options)
-    monkeypatch.setattr("ilm_jax.category.game.apd", lambda *_: 0.0)
-    with pytest.raises(ilm.FolderError, match="changed the measure of category_game"):
-        simulate(game, **options)
+def play(out, steps):
+    return simulate(ilm.CategoryGame(agents=4, labels=2), steps=steps, replicates=2, measure_every=1, out=out)
+
+
+def test_a_constant_changed_inside_an_unedited_release_is_noticed(tmp_path, monkeypatch):
+    play(tmp_path, 1)
+    monkeypatch.setattr("ilm_jax.category.game.OLDEST", 0.9)
+    with pytest.raises(ilm.FolderError, match=r"an edit has changed .* of category_game"):
+        play(tmp_path, 1)
 
 
 def test_a_direct_call_reads_a_global_as_it_is_now():
@@ -273,6 +277,24 @@ def test_optimisers_that_differ_in_any_way_have_different_digests():
     assert len(set(digests)) == len(digests) and digests == list(map(digest, optimisers()))
 
 
+def with_gradient(forward, backward):
+    function = jax.custom_vjp(lambda x: forward(x))
+    function.defvjp(lambda x: (forward(x), None), lambda _, gradient: (backward(gradient),))
+    return function
+
+
+@pytest.fixture(params=[False, True], ids=["usual", "next"])
+def jax_primitives(request):
+    """JAX has options that replace some primitives by ones that hold Python objects."""
+    names = [name for name in ("jax_remat3", "jax_custom_vjp3") if name in jax.config.values]
+    before = {name: jax.config.values[name] for name in names}
+    for name in names:
+        jax.config.update(name, request.param or before[name])
+    yield request.param
+    for name in names:
+        jax.config.update(name, before[name])
+
+
 @pytest.mark.parametrize(
     "nest",
     [
@@ -280,26 +302,54 @@ def test_optimisers_that_differ_in_any_way_have_different_digests():
         lambda f, x: jax.lax.while_loop(lambda y: y < 9, f, x),
         lambda f, x: jax.lax.cond(x > 0, f, jnp.sin, x),
         lambda f, x: jax.checkpoint(f)(x),
-        lambda f, x: jax.custom_vjp(f).defvjp(lambda y: (f(y), None), lambda _, g: (g,)) or f(x),
+        lambda f, x: with_gradient(f, jnp.sin)(x),
+        lambda f, x: jax.grad(with_gradient(jnp.sin, f))(x),
     ],
-    ids=["scan", "while", "cond", "checkpoint", "custom_vjp"],
+    ids=["scan", "while", "cond", "checkpoint", "custom_vjp", "its_gradient"],
 )
-def test_a_digest_sees_inside_control_flow(nest):
+def test_a_digest_sees_inside_control_flow_or_says_that_it_cannot(nest, jax_primitives):
     def digest(amount):
         return tracing.Traced(lambda x: nest(lambda y: y + amount, x), np.float32(1)).identify().digest
 
-    assert digest(1) == digest(1) != digest(2)
+    assert digest(1) == digest(1) != digest(2) or (jax_primitives and not is_readable(digest(1)))
 
 
-def test_a_callback_is_never_served_from_an_old_program_and_is_replayed(tmp_path):
-    def model(amount):
-        add = functools.partial(np.add, np.float32(amount))
-        return Applier(function=lambda x: jax.pure_callback(add, x, x, vmap_method="expand_dims"))
+def test_a_digest_sees_the_option_that_changes_random_numbers():
+    def draw(is_partitionable):
+        def function(key):
+            with jax.threefry_partitionable(is_partitionable):
+                return jax.random.uniform(key, (3,))
 
-    assert total(simulate(model(1), out=tmp_path, **TINY)) == 2
-    assert total(simulate(model(2), **TINY)) == 4
-    with pytest.raises(ilm.FolderError, match="no longer gives the saved total"):
-        simulate(model(2), out=tmp_path, **TINY)
+        return tracing.call_afresh(function, KEY).tolist(), function(KEY).tolist()
+
+    (first, true_first), (second, true_second) = draw(True), draw(False)
+    assert first == true_first != second == true_second
+
+
+def test_a_debugging_check_leaves_a_digest_as_it_is():
+    def digest(check):
+        return tracing.Traced(lambda x: check(x) or x + 1, np.float32(1)).identify().digest
+
+    assert digest(lambda x: checkify.debug_check(x > 0, "positive")) == digest(lambda x: None)
+
+
+def with_callback(amount):
+    add = functools.partial(np.add, np.float32(amount))
+    return Applier(function=lambda x: jax.pure_callback(add, x, x, vmap_method="expand_dims"))
+
+
+def test_a_callback_is_never_served_from_an_old_program_nor_taken_to_be_the_same(tmp_path):
+    assert total(simulate(with_callback(1), out=tmp_path, **TINY)) == 2
+    assert total(simulate(with_callback(2), **TINY)) == 4
+    with pytest.raises(ilm.FolderError, match=r"has a callback.*same_model"):
+        simulate(with_callback(1), out=tmp_path, **TINY)
+    assert total(simulate(with_callback(1), out=tmp_path, replicates=2, generations=3, same_model=True)) == 3
+
+
+def test_printing_does_not_make_a_model_another(tmp_path):
+    simulate(Applier(function=lambda x: x + 1), out=tmp_path, **TINY)
+    printing = Applier(function=lambda x: jax.debug.print("{}", x) or x + 1)
+    assert "same_model" not in simulate(printing, out=tmp_path, **TINY).attrs
 
 
 def pretend_upgrade(out):
@@ -312,31 +362,113 @@ def pretend_upgrade(out):
     edit_manifest(out, change)
 
 
-def test_an_upgrade_resumes_and_says_so_but_hides_no_edit(tmp_path, capsys):
+def test_after_an_upgrade_a_users_model_stops_until_they_vouch_for_it(tmp_path):
     simulate(adder(1), out=tmp_path, **TINY)
     pretend_upgrade(tmp_path)
-    with pytest.raises(ilm.FolderError, match="no longer gives the saved total"):
-        simulate(adder(1.01), out=tmp_path, **TINY)
+    before = contents(tmp_path)
+    for generations in (2, 3):
+        with pytest.raises(
+            ilm.FolderError, match=r"step of Adder .* jax 0\.1 to .*Nothing is lost.*same_model"
+        ):
+            simulate(adder(1), out=tmp_path, replicates=2, generations=generations)
+    assert contents(tmp_path) == before and total(ilm.load(tmp_path)) == 2
+
+    simulate(adder(1), out=tmp_path, same_model=True, **TINY)
+    assert "jax 0.1" in ilm.load(tmp_path).attrs["same_model"]
+    # From now on the digests can be compared again, and the record stays.
     result = simulate(adder(1), out=tmp_path, replicates=2, generations=3)
-    assert total(result) == 3 and len(json.loads(result.attrs["environments"])) == 2
-    assert "made with jax 0.1" in capsys.readouterr().err
-    # From now on the digests can be compared again.
+    assert total(result) == 3 and "jax 0.1" in result.attrs["same_model"]
+    assert len(json.loads(result.attrs["environments"])) == 2
     with pytest.raises(ilm.FolderError, match="an edit has changed"):
         simulate(adder(1.00001), out=tmp_path, replicates=2, generations=3)
+
+
+@pytest.mark.parametrize("before", [True, False], ids=["released", "edited"])
+@pytest.mark.parametrize("after", [True, False], ids=["released", "edited"])
+def test_a_built_in_model_crosses_an_upgrade_only_if_unedited_on_both_sides(
+    tmp_path, monkeypatch, before, after
+):
+    monkeypatch.setattr(release, "is_unedited", lambda: before)
+    play(tmp_path, 1)
+    pretend_upgrade(tmp_path)
+    monkeypatch.setattr(release, "is_unedited", lambda: after)
+    if before and after:
+        assert "same_model" not in play(tmp_path, 2).attrs
+    else:
+        with pytest.raises(ilm.FolderError, match="same_model"):
+            play(tmp_path, 2)
+
+
+@pytest.mark.parametrize("model", [ilm.OneWay(n=2), ilm.CategoryGame(agents=4, labels=2)], ids=model_name)
+def test_an_edit_to_a_comment_in_a_clone_changes_no_digest(model, monkeypatch):
+    digests = []
+    for is_unedited in (True, False):
+        monkeypatch.setattr(release, "is_unedited", lambda answer=is_unedited: answer)
+        digests.append(make_group([model.resolve()], [0], "cpu", Traces()).digests())
+    assert digests[0] == digests[1] and all(map(is_readable, digests[0].values()))
+
+
+def test_the_stamp_sees_any_edit_but_not_a_checkouts_line_endings(tmp_path):
+    (tmp_path / "inner").mkdir()
+    source, checksums = tmp_path / "inner" / "spaces.py", []
+    for text in (b"x > 0\n", b"x > 0\r\n", b"x < 0\n"):
+        source.write_bytes(text)
+        checksums.append(release.checksum(tmp_path))
+        (tmp_path / "inner" / ".#spaces.py").write_text("an editor's lock")
+    assert checksums[0] == checksums[1] != checksums[2]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("ilm_jax.category.game.apd", functools.partial(lambda *_: 0.0)),
+        ("ilm_jax.Bits.decide", jax.jit(lambda self, logits: logits < 0)),
+        ("ilm_jax.OneWay.signal_space", property(lambda self: None)),
+    ],
+)
+def test_a_function_that_a_script_has_replaced_is_an_edit(name, value, monkeypatch):
+    monkeypatch.delattr(release, "is_unedited")  # The tests have replaced this one.
+    assert not release.is_patched()
+    monkeypatch.setattr(name, value)
+    assert release.is_patched()
+
+
+def test_only_a_public_model_with_plain_settings_is_built_in():
+    class OneWay(ilm.OneWay):
+        name = "one_way"
+
+    assert is_built_in(ilm.OneWay(initial=ilm.Language([0, 1, 2, 3]), frequencies=[1, 2, 3, 4]))
+    others = OneWay(), ilm.OneWay(activation=jnp.tanh), ilm.OneWay(encoder=ilm.MLP(2, 2)), ilm.Chain()
+    assert not any(map(is_built_in, others))
+
+
+def test_vouching_pairs_functions_by_their_labels_and_never_swaps_data(tmp_path):
+    one, two = (lambda x: x + 1), (lambda x: x + 2)
+    simulate(Applier(), {"function": {"one": one, "two": two}}, out=tmp_path, **TINY)
+    pretend_upgrade(tmp_path)
+    options = {"out": tmp_path, "replicates": 2, "generations": 3, "same_model": True}
+    assert total(simulate(Applier(), {"function": {"two": two, "one": one}}, **options)) == [6, 3]
+
+    class Listener(Counter):
+        initial: object = ilm.setting(None, static=True)
+
+    simulate(Listener(initial=ilm.Language([0, 1])), overwrite=True, **options)
+    with pytest.raises(ilm.FolderError, match="`initial=language"):
+        simulate(Listener(initial=ilm.Language([1, 0])), **options)
 
 
 def test_steps_that_come_out_otherwise_are_never_spliced_onto_later_ones(tmp_path):
     simulate(adder(1), out=tmp_path, replicates=2, generations=9)
     pretend_upgrade(tmp_path)
     rounded_otherwise = adder(1.00001)
-    simulate(rounded_otherwise, out=tmp_path, replicates=2, generations=4)
+    simulate(rounded_otherwise, out=tmp_path, replicates=2, generations=4, same_model=True)
     assert_same_numbers(
         simulate(rounded_otherwise, out=tmp_path, replicates=2, generations=12),
         simulate(rounded_otherwise, replicates=2, generations=12),
     )
 
 
-def test_a_new_setting_at_its_default_needs_no_migration(tmp_path, steps_run):
+def test_stored_points_are_those_where_a_new_setting_has_its_default(tmp_path, steps_run):
     class Before(Counter):
         name = "mine"
 
@@ -358,13 +490,12 @@ def test_a_new_setting_at_its_default_needs_no_migration(tmp_path, steps_run):
         simulate(After(scale=2), {"amount": [1, 2]}, out=tmp_path, **TINY)
     steps_run.clear()
     sweep = {"amount": [1, 2], "scale": [3, 1], "twin": lambda amount: amount}
-    result = simulate(After(), sweep, out=tmp_path, replicates=2, generations=5)
-    # The stored lineages' first step is replayed, and their second is not.
-    assert sum(steps_run) == 4 * 5 + 4 * 3 + 4
-    xr.testing.assert_identical(result, simulate(After(), sweep, replicates=2, generations=5))
+    result = simulate(After(), sweep, out=tmp_path, replicates=2, generations=5, same_model=True)
+    assert sum(steps_run) == 4 * 5 + 4 * 3
+    assert_same_numbers(result, simulate(After(), sweep, replicates=2, generations=5))
 
 
-def test_a_new_setting_hides_no_edit_behind_a_control_point_and_locks_out_no_old_code(tmp_path):
+def test_a_new_setting_hides_no_edit_and_locks_out_no_old_code(tmp_path):
     class Before(Counter):
         name = "mine"
 
@@ -375,30 +506,26 @@ def test_a_new_setting_hides_no_edit_behind_a_control_point_and_locks_out_no_old
         def step(self, key, state):
             return state + self.scale * self.amount, {}
 
-    class Harmless(After):
+    class Harmless(Before):
         name = "mine"
-        scale: float = 1.0
+        colour: str = ilm.setting("red", static=True)
+        unused: float = 1.0
 
     sweep = {"amount": [0, 1]}
     first = simulate(Before(), sweep, out=tmp_path, **TINY)
-    with pytest.raises(ilm.FolderError, match="no longer gives the saved total"):
+    with pytest.raises(ilm.FolderError, match="an edit has changed the step"):
         simulate(After(), sweep, out=tmp_path, **TINY)
     for model in (Harmless(), Before()):
         assert_same_numbers(simulate(model, sweep, out=tmp_path, **TINY), first)
 
 
-def test_an_upgrade_hides_no_edit_behind_a_control_point(tmp_path):
-    def scaled(factor):
-        class Scaled(Counter):
-            def step(self, key, state):
-                return state + factor * self.amount, {}
+def test_resolve_runs_once():
+    class Halved(Counter):
+        def resolve(self):
+            return super().resolve().replace(amount=self.amount / 2)
 
-        return Scaled()
-
-    simulate(scaled(1), {"amount": [0, 1]}, out=tmp_path, replicates=4, generations=2)
-    pretend_upgrade(tmp_path)
-    with pytest.raises(ilm.FolderError, match="no longer gives the saved total"):
-        simulate(scaled(2), {"amount": [0, 1]}, out=tmp_path, replicates=4, generations=2)
+    result = simulate(Halved(amount=8), **TINY)
+    assert result.attrs["amount"] == 4 and total(result) == 8
 
 
 def test_randomness_that_is_not_from_the_key_is_refused(no_compiling):

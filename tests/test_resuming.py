@@ -167,12 +167,12 @@ def test_a_change_of_jax_or_device_is_recorded(out, capsys):
 
 
 def test_a_newer_format_is_refused(out):
-    ilm.load(out).assign_attrs(format_version=3).to_netcdf(out / "newer.nc")
-    edit_manifest(out, lambda data: data.update(format_version=3))
+    ilm.load(out).assign_attrs(format_version=99).to_netcdf(out / "newer.nc")
+    edit_manifest(out, lambda data: data.update(format_version=99))
     for attempt in (
         lambda: ilm.load(out),
         lambda: ilm.load(out / "newer.nc"),
         lambda: simulate(Walk(), out=out),
     ):
-        with pytest.raises(ilm.FolderError, match=r"format version 3.*upgrade"):
+        with pytest.raises(ilm.FolderError, match=r"format version 99.*upgrade"):
             attempt()

@@ -33,6 +33,7 @@ def define_flags(values: flags.FlagValues) -> None:
     )
     flags.DEFINE_list("labels", None, "A name for each folder. Default: its own.", values)
     flags.DEFINE_bool("pool", False, "Pool folders that differ only in seed, as more replicates.", values)
+    flags.DEFINE_bool("same_model", False, "Pool them although their code may differ.", values)
     flags.DEFINE_multi_string("at", None, "Draw part of the scan, as in --at=bottleneck=50.", values)
     flags.DEFINE_bool("unfinished", False, "Draw an extension under way, not the finished run.", values)
 
@@ -52,7 +53,8 @@ def execute(values: flags.FlagValues, arguments: list[str], *folders: str) -> No
         raise SettingError(f"`out={values.out}` and `format={file_format}` disagree: give only `out`.")
     labels = _labels(folders, values.labels)
     runs = {label: load(folder, values.unfinished) for label, folder in zip(labels, folders, strict=True)}
-    result = runs[labels[0]] if len(runs) == 1 else combine(runs, "replicate" if values.pool else None)
+    along = "replicate" if values.pool else None
+    result = runs[labels[0]] if len(runs) == 1 else combine(runs, along, same_model=values.same_model)
     run = Folder(folders[0])
     # Only the usual figure may take the place of summary.png.
     is_usual = not (values.at or values.measures or values["band"].present)

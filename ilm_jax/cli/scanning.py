@@ -48,6 +48,7 @@ def define_flags(values: flags.FlagValues, kind: type[Model], *others: type[Mode
         "out", None, "The folder for results and checkpoints. Default: one under runs/.", values
     )
     flags.DEFINE_bool("overwrite", False, "Replace the run in that folder.", values)
+    flags.DEFINE_bool("same_model", False, "Go on with that run although its code may differ.", values)
     flags.DEFINE_float("checkpoint_seconds", 30, "The time between saves.", flag_values=values)
     flags.DEFINE_bool("progress", True, "Show a progress bar; --noprogress hides it.", values)
     integer("device_count", None, "Local devices to use. Default: all.")

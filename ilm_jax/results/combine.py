@@ -9,16 +9,20 @@ import xarray as xr
 from ilm_jax.describe import Label, digest, uniform
 from ilm_jax.errors import SettingError
 from ilm_jax.results.dataset import as_attribute, blank
+from ilm_jax.results.pooling import require_poolable
 from ilm_jax.results.selection import run_fact, scan_axes, skipped, with_replicates
 from ilm_jax.store.manifest import FORMAT_VERSION, SKIPPED
 
 Runs = Mapping[str, xr.Dataset] | Mapping[int, xr.Dataset] | Mapping[float, xr.Dataset]
 
-_OF_THE_WHOLE = ("clock", "goal", "finished", "scan_id", "format_version", "attachments")
-_MAY_DIFFER_IN_A_POOL = ("seed", "replicate", "state_layout", "environments", "device", "kernel", "naive_")
+_BY_LAYOUT = ("attachments", "digests")
+"""These attributes are JSON lists, which `state_layout` points into."""
+_OF_THE_WHOLE = ("clock", "goal", "finished", "scan_id", "format_version", *_BY_LAYOUT)
 
 
-def combine(results: Runs | Sequence[xr.Dataset], along: str | None = None) -> xr.Dataset:
+def combine(
+    results: Runs | Sequence[xr.Dataset], along: str | None = None, *, same_model: bool = False
+) -> xr.Dataset:
     """Joins runs, and keeps each one's settings and states.
 
     A dict's runs lie along a new axis, labelled by its keys. Whatever differs among them becomes a
@@ -27,6 +31,7 @@ def combine(results: Runs | Sequence[xr.Dataset], along: str | None = None) -> x
 
     Args:
         along: The new axis's name, if not "run". "replicate" pools a dict's runs too.
+        same_model: Pool runs although their code is not known to be the same.
     """
     runs = list(results.values() if isinstance(results, Mapping) else results)
     if not runs or not all(isinstance(run, xr.Dataset) and "diverged" in run for run in runs):
@@ -37,17 +42,19 @@ def combine(results: Runs | Sequence[xr.Dataset], along: str | None = None) -> x
             f'The axis {along} needs labels: give the runs as a dict, as in {{"a": a, "b": b}}.'
         )
     attrs = _facts_of_the_whole(runs)
-    runs, layouts, attachments = _with_shared_layouts([with_replicates(run.drop_encoding()) for run in runs])
+    runs, tables = _with_shared_layouts([with_replicates(run.drop_encoding()) for run in runs])
+    earlier = {str(text) for run in runs for text in run_fact(run, "same_model", "").values.flat} - {""}
     runs, shared = _with_own_settings(runs)
     if pools:
-        combined = _pooled(runs)
+        vouched = sorted(earlier.union(require_poolable(runs, tables["digests"], same_model)))
+        attrs |= {"same_model": "; ".join(vouched)} if vouched else {}
+        combined = _pooled([run.drop_vars("same_model", errors="ignore") for run in runs])
         shared["replicates"] = combined.sizes["replicate"]
     else:
         combined = _side_by_side(runs, along or "run", uniform(list[Label](results)), shared)  # type: ignore[arg-type]
     if "last_state" in combined:
-        combined["last_state"].attrs["layouts"] = json.dumps(layouts)
-    if any(attachments):
-        attrs["attachments"] = json.dumps(attachments)
+        combined["last_state"].attrs["layouts"] = json.dumps(tables["layouts"])
+    attrs |= {name: json.dumps(tables[name]) for name in _BY_LAYOUT if any(tables[name])}
     combined.attrs = {name: as_attribute(value) for name, value in (shared | attrs).items()}
     return combined if combined[SKIPPED].any() else combined.drop_vars(SKIPPED)
 
@@ -68,17 +75,17 @@ def _facts_of_the_whole(runs: list[xr.Dataset]) -> dict[str, object]:
     }
 
 
-def _with_shared_layouts(runs: list[xr.Dataset]) -> tuple[list[xr.Dataset], list[object], list[object]]:
-    """Renumbers each run's `state_layout`, to point into one list of layouts and one of attachments."""
-    renumbered, layouts, attachments = [], list[object](), list[object]()
+def _with_shared_layouts(runs: list[xr.Dataset]) -> tuple[list[xr.Dataset], dict[str, list]]:
+    """Renumbers each run's `state_layout`, to point into lists that hold all the runs' entries."""
+    renumbered, tables = [], {name: list[object]() for name in ("layouts", *_BY_LAYOUT)}
     for run in runs:
         numbers = run_fact(run, "state_layout")
-        renumbered.append(run.assign_coords(state_layout=numbers.variable + len(layouts)))
+        renumbered.append(run.assign_coords(state_layout=numbers.variable + len(tables["layouts"])))
         count = int(numbers.max()) + 1
-        own_layouts = run["last_state"].attrs["layouts"] if "last_state" in run else "[]"
-        layouts += (json.loads(own_layouts) + [[]] * count)[:count]
-        attachments += (json.loads(run.attrs.get("attachments", "[]")) + [{}] * count)[:count]
-    return renumbered, layouts, attachments
+        texts = run.attrs | (run["last_state"].attrs if "last_state" in run else {})
+        for name, entries in tables.items():
+            entries += (json.loads(texts.get(name, "[]")) + [{}] * count)[:count]
+    return renumbered, tables
 
 
 def _with_own_settings(runs: list[xr.Dataset]) -> tuple[list[xr.Dataset], dict[str, object]]:
@@ -110,20 +117,6 @@ def _with_own_settings(runs: list[xr.Dataset]) -> tuple[list[xr.Dataset], dict[s
 
 def _pooled(runs: list[xr.Dataset]) -> xr.Dataset:
     """Replicates are numbered afresh. `seed` and `seed_replicate` say which stream each one had."""
-    for name in dict.fromkeys(["model", *(str(name) for run in runs for name in run.variables)]):
-        if not any(name in run.variables for run in runs):
-            continue
-        if name.startswith(_MAY_DIFFER_IN_A_POOL) and not name.endswith("_setting"):
-            continue
-        is_setting = name in runs[0].coords and name != SKIPPED and not name.endswith("_version")
-        if not name.endswith("_version") and not all(
-            name in run.variables and (not is_setting or run[name].variable.equals(runs[0][name].variable))
-            for run in runs
-        ):
-            raise SettingError(
-                f"Only runs that differ in nothing but their seed can be pooled, and these differ in {name}: "
-                "combine them along a new axis, by giving each a label."
-            )
     streams: set[tuple[int, int]] = set()
     renumbered, count = [], 0
     for run in runs:

@@ -1,18 +1,17 @@
 """A ledger as an xarray Dataset."""
 
-import base64
+import dataclasses
 import json
 from collections.abc import Collection
 
 import numpy as np
 import xarray as xr
 
-from ilm_jax.describe import Label, uniform
+from ilm_jax.describe import Label, digest, uniform
 from ilm_jax.store.ledger import Ledger
-from ilm_jax.store.manifest import DIVERGED, SKIPPED, Manifest
+from ilm_jax.store.manifest import DIVERGED, INTEGER, SKIPPED, Manifest
+from ilm_jax.store.states import states_as_text
 
-INTEGER = "integer"
-"""The attribute of a variable whose floats all hold integers, or NaN."""
 CORRECTION = "correction"
 """The attribute of a measure that is bias-corrected."""
 
@@ -93,12 +92,6 @@ def blank(dtype: np.dtype) -> object:
     return {"f": np.nan, "i": -1, "u": 0, "b": False}.get(dtype.kind, "")
 
 
-def states_as_text(rows: np.ndarray) -> np.ndarray:
-    """One string for each state, so that its bytes are not a dimension of the results."""
-    texts = [base64.b64encode(row.tobytes()).decode() for row in rows.reshape(-1, rows.shape[-1])]
-    return np.array(texts, object).reshape(rows.shape[:-1])
-
-
 def as_attribute(value: object) -> object:
     """netCDF has no booleans, and R warns of each 64-bit integer."""
     if isinstance(value, int | np.integer):
@@ -127,6 +120,26 @@ def _where_known(reached: np.ndarray, ledger: Ledger) -> np.ndarray:
     )
 
 
+def digests_of(manifest: Manifest) -> str:
+    """What pooling compares, as JSON: for each group, its code's identity and the content of its data."""
+    labelled: dict[int, set[str]] = {}
+    for cell, shown in zip(manifest.cells, manifest.shown, strict=True):
+        if cell is not None:
+            settings = manifest.settings[manifest.ids[cell]]
+            # The results show only a label of these, such as the name of a file.
+            names = {name for name in shown if settings.get(name) not in (None, shown[name])}
+            labelled[manifest.ids[cell]] = names
+    identities = {frozenset(identity.ids): identity for identity in manifest.past.identities}
+    records = []
+    for group in manifest.groups:
+        points = [manifest.settings[point] for point in group.ids]
+        names = set().union(*(labelled[point] for point in group.ids))
+        identity = dataclasses.asdict(identities[frozenset(group.ids)]) | {"ids": []}
+        data = {name: sorted({str(point[name]) for point in points}) for name in sorted(names)}
+        records.append({"identity": identity, "points": digest(points), "data": data})
+    return json.dumps(records)
+
+
 def _facts(ledger: Ledger) -> dict[str, Label]:
     manifest, request = ledger.manifest, ledger.request
     attachments = [group.attachments for group in manifest.groups]
@@ -139,6 +152,8 @@ def _facts(ledger: Ledger) -> dict[str, Label]:
         "finished": bool(ledger.finished().all()),
         "scan_id": manifest.scan_id(),
         "format_version": manifest.format_version,
+        "digests": digests_of(manifest),
+        **({"same_model": "; ".join(manifest.past.same_model)} if manifest.past.same_model else {}),
         **({"attachments": json.dumps(attachments)} if any(attachments) else {}),
     }
 

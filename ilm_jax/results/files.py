@@ -11,13 +11,13 @@ import xarray as xr
 from ilm_jax.atomic import replacing
 from ilm_jax.errors import FolderError, tell
 from ilm_jax.languages.cells import as_text
-from ilm_jax.results import version_1
-from ilm_jax.results.dataset import INTEGER, to_dataset, with_corrections_marked
+from ilm_jax.results.dataset import as_attribute, digests_of, to_dataset, with_corrections_marked
 from ilm_jax.results.selection import scan_axes
+from ilm_jax.store import old_formats
 from ilm_jax.store.checkpoints import Checkpoints
 from ilm_jax.store.folder import Folder
 from ilm_jax.store.ledger import Ledger
-from ilm_jax.store.manifest import SKIPPED, require_known_format
+from ilm_jax.store.manifest import INTEGER, SKIPPED, Manifest
 
 _ROWS_AT_ONCE = 2**17
 _MOST_COLUMNS_EACH = 8
@@ -41,7 +41,7 @@ def load(path: str | os.PathLike[str], unfinished: bool = False) -> xr.Dataset:
             raise FolderError(f"{file} is not a whole results file: give a run's folder, or its results.nc.")
         return result
     is_extended = manifest.past.results_key != manifest.results_key()
-    if not (unfinished and is_extended) and (result := read_results(folder.results)) is not None:
+    if not (unfinished and is_extended) and (result := read_results(folder.results, manifest)) is not None:
         if is_extended:
             tell(f"Using the finished run in {folder.path}. To see its extension, plot or load `unfinished`.")
         return result
@@ -50,15 +50,18 @@ def load(path: str | os.PathLike[str], unfinished: bool = False) -> xr.Dataset:
     return to_dataset(ledger, with_states=False)
 
 
-def read_results(path: Path) -> xr.Dataset | None:
+def read_results(path: Path, manifest: Manifest | None = None) -> xr.Dataset | None:
     """None if the file is missing or not whole."""
     try:
         result = xr.load_dataset(path, engine="h5netcdf")
-        version = result.attrs["format_version"]
+        result = old_formats.read_results(result, path)
     except (OSError, KeyError, ValueError):
         return None
-    require_known_format(version, path)
-    return with_corrections_marked(version_1.upgraded(result) if version == 1 else result)
+    # Earlier releases kept the digests in the folder's manifest alone.
+    if manifest and manifest.past.results_key == manifest.results_key() and "digests" not in result.attrs:
+        result.attrs["digests"] = digests_of(manifest)
+    result.attrs = {name: as_attribute(value) for name, value in result.attrs.items()}
+    return with_corrections_marked(result)
 
 
 def write_results(result: xr.Dataset, path: Path) -> None:
@@ -96,7 +99,14 @@ def _columns(result: xr.Dataset, dims: list[str]) -> dict[str, xr.Variable]:
     columns = {name: result[name].variable for name in dims}
     for name, values in result.variables.items():
         own = [dim for dim in values.dims if dim not in dims]
-        if not own and name not in (*dims, SKIPPED, "state_layout", "last_state", f"last_{clock}"):
+        if not own and name not in (
+            *dims,
+            SKIPPED,
+            "state_layout",
+            "last_state",
+            "last_language",
+            f"last_{clock}",
+        ):
             columns[str(name)] = values
         elif len(own) == 1 and clock in values.dims and values.sizes[own[0]] <= _MOST_COLUMNS_EACH:
             for place, label in enumerate(result[own[0]].values):

@@ -31,7 +31,7 @@ def setting_of(result: xr.Dataset, name: str) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def run_fact(result: xr.Dataset, name: str, default: int | None = None) -> xr.DataArray:
+def run_fact(result: xr.Dataset, name: str, default: int | str | None = None) -> xr.DataArray:
     """Something of a whole run's, such as its seed. In combined results it may follow an axis."""
     if name in result.coords:
         return result[name].reset_coords(drop=True)

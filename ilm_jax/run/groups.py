@@ -9,6 +9,7 @@ import numpy as np
 
 from ilm_jax.baseline import Mapper, Means, settings_digest
 from ilm_jax.errors import SettingError
+from ilm_jax.fingerprint import is_readable
 from ilm_jax.hints import Hints
 from ilm_jax.model import (
     Model,
@@ -101,6 +102,9 @@ class Group:
 
         if self.outline.baseline_names:
             digest = self.outline.digests["baseline"]
+            if not is_readable(digest):
+                facts.baselines = facts.baselines | {key: means(place) for key, place in missing.items()}
+                return
             facts.baselines = facts.baselines | {
                 key: shelved((digest, key), functools.partial(means, place)) for key, place in missing.items()
             }

@@ -1,7 +1,7 @@
 """Finding a stored run's points in a new scan.
 
-Numbers, words and data must be equal. Code is judged by what it computes: the stored points are stacked
-as they were then, traced, and their digests compared.
+Numbers, words and data must be equal. Code is judged by the rule in `store/identity.py`: the stored
+points are stacked as they were then, traced, and their identities compared.
 """
 
 import dataclasses
@@ -10,13 +10,15 @@ from collections.abc import Container, Hashable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from ilm_jax.describe import Label, Name
 from ilm_jax.errors import FolderError, tell
 from ilm_jax.model import model_name, target_of
-from ilm_jax.run.grid import Grid
 from ilm_jax.run.groups import Group, make_group
-from ilm_jax.run.plan import versions
-from ilm_jax.store.manifest import GroupFacts, Identity, Manifest, Settings
+from ilm_jax.run.plan import Scan, identity_of
+from ilm_jax.store.identity import difference
+from ilm_jax.store.manifest import GroupFacts, Manifest, Settings
 from ilm_jax.structure import is_plain_data
 
 
@@ -25,14 +27,8 @@ class Match(NamedTuple):
     group: int
     points: dict[int, int]
     """From a stored id to the number of a point."""
-    changed: list[str]
-    """The parts that compute something else now."""
-    doubt: str | None
-    """Why the digests say nothing, if they do not."""
-
-    @property
-    def is_certain(self) -> bool:
-        return not self.changed and not self.doubt
+    difference: str | None
+    """Why their code is not known to be the same, if it is not."""
 
 
 def refusal(folder: Path, what: str) -> FolderError:
@@ -43,145 +39,122 @@ def refusal(folder: Path, what: str) -> FolderError:
 
 
 class Matcher:
-    def __init__(self, old: Manifest, grid: Grid, groups: list[Group], folder: Path):
-        self._old, self._grid, self._groups, self._folder = old, grid, groups, folder
-        self._required = set(old.past.required_ids)
+    def __init__(self, old: Manifest, scan: Scan, groups: list[Group], folder: Path):
+        self._old, self._grid, self._groups, self._folder = old, scan.grid, groups, folder
+        self._same_model, self._required = scan.same_model, set(old.past.required_ids)
         self._indexes: dict[Hashable, tuple[list[str], dict[tuple[Label, ...], int]]] = {}
-        self._found: dict[int, int] = {}
         self._taken: set[int] = set()
         self.matches: list[Match] = []
-        self.dormant: list[GroupFacts] = []
+        self.set_aside: list[GroupFacts] = []
         """The stored points that this scan does not have."""
         # Finished points choose first, so that an abandoned namesake cannot take their place.
-        for stored in sorted(
-            [*old.groups, *old.past.dormant], key=lambda group: self._required.isdisjoint(group.ids)
-        ):
-            self._match(stored)
+        every = [*old.groups, *old.past.set_aside]
+        for stored in sorted(every, key=lambda group: self._required.isdisjoint(group.ids)):
+            match = self._match(stored)
+            if match is not None:
+                self.matches.append(match)
+                self._taken.update(match.points.values())
+            if rest := [point for point in stored.ids if match is None or point not in match.points]:
+                self.set_aside.append(dataclasses.replace(stored, ids=rest, baseline_keys=[], attachments={}))
 
-    def _match(self, stored: GroupFacts) -> None:
+    def _match(self, stored: GroupFacts) -> Match | None:
         required = [point for point in stored.ids if point in self._required]
-        numbers = range(len(self._groups))
-        holders = [
-            number for number in numbers if all(self._find(point, number) is not None for point in required)
-        ]
-        options = [(number, points) for number in holders if (points := self._find_all(stored, number))]
-        options.sort(key=lambda option: not self._has_same_names(stored, option[0]))
-        best = None
+        options = []
+        for number in range(len(self._groups)):
+            if all(self._find(point, number) is not None for point in required):
+                found = {self._find(point, number): point for point in stored.ids}
+                if points := {point: now for now, point in found.items() if now is not None}:
+                    options.append((number, points))
+        # Only code tells these apart. If the digests cannot, its names and its labels in the sweep must.
+        if len(options) > 1:
+            options.sort(key=lambda one: (len(self._renamed(stored, one[0])), self._is_relabelled(one[1])))
+        unsure = []
         for number, points in options:
-            match = self._compare(stored, number, points)
-            if match.is_certain:
-                best = match
-                break
-            if best is None and self._has_same_names(stored, number):
-                best = match
-        if best is None and required:
+            match = Match(stored, number, points, self._difference(stored, number, points))
+            if match.difference is None:
+                return match
+            if self._may_be_the_same(stored, number, is_sole=bool(required) and len(options) == 1):
+                unsure.append(match)
+        if not unsure and required:
             raise self._dropped(required)
-        if best is not None and best.changed:
-            code = f"the {' and '.join(best.changed)} of {model_name(self._groups[best.group].model)}"
-            if required:
-                raise refusal(self._folder, f"other code: an edit has changed {code}")
-            tell(f"An edit has changed {code}, so the unfinished points that it affects start again.")
-            return
-        if best is not None:
-            self.matches.append(best)
-            self._found |= best.points
-            self._taken.update(best.points.values())
-        if rest := [point for point in stored.ids if point not in self._found]:
-            self.dormant.append(dataclasses.replace(stored, ids=rest, baseline_keys=[], attachments={}))
-
-    def _find_all(self, stored: GroupFacts, group: int) -> dict[int, int]:
-        pairs = ((point, self._find(point, group)) for point in stored.ids)
-        found = {number: point for point, number in pairs if number is not None}
-        return {point: number for number, point in found.items()}
+        if unsure and self._same_model:
+            return unsure[0]
+        if required:
+            raise FolderError(
+                f"{self._folder} is not known to hold a run of this model: {unsure[0].difference}. Nothing "
+                "is lost. If it is the same model, add `same_model`. If not, choose another `out`."
+            )
+        if unsure:
+            tell(f"Some unfinished points start again, since {unsure[0].difference}.")
+        return None
 
     def _find(self, stored_id: int, group: int) -> int | None:
         """The point of a group that has the stored point's data, and its default for each newer setting."""
         stored, settings = self._old.settings[stored_id], self._grid.settings
         if (key := (group, *stored)) not in self._indexes:
-            points = self._grid.groups[group]
+            points, model = self._grid.groups[group], self._groups[group].model
             names = [
                 name
                 for name, now in settings[points[0]].items()
-                if name in stored and not isinstance(now, Name)
+                if name in stored and (not isinstance(now, Name) or is_plain_data(getattr(model, name)))
             ]
-            index = {
-                _values(settings[point], names): point
-                for point in points
-                if self._has_defaults(point, stored)
-            }
-            self._indexes[key] = names, index
+            usable = (point for point in points if self._has_defaults(point, stored))
+            self._indexes[key] = names, {_values(settings[point], names): point for point in usable}
         names, index = self._indexes[key]
         point = index.get(_values(stored, names))
         return None if point in self._taken else point
 
     def _has_defaults(self, point: int, stored: Container[str]) -> bool:
-        # Format version 1 left out the settings that were None.
-        newer = [
-            name
-            for name, value in self._grid.settings[point].items()
-            if name not in stored and (value is not None or self._old.format_version > 1)
-        ]
+        now = self._grid.settings[point]
+        newer = [name for name in now if name not in stored and now[name] is not None]
         return not newer or self._grid.has_defaults(point, newer)
 
-    def _has_same_names(self, stored: GroupFacts, group: int) -> bool:
-        """Whether its functions and objects are called what the stored ones were."""
-        before, model = self._old.settings[stored.ids[0]], self._groups[group].model
+    def _renamed(self, stored: GroupFacts, group: int) -> dict[str, tuple[str, str]]:
+        """The functions and objects that are called otherwise than they were, with both names."""
+        before, now = self._old.settings[stored.ids[0]], self._grid.settings[self._grid.groups[group][0]]
+        return {
+            name: (str(before[name]), text)
+            for name, text in now.items()
+            if isinstance(text, Name) and before.get(name, text) != text
+        }
 
-        def is_same(name: str, now: str) -> bool:
-            if self._old.format_version == 1 and not is_plain_data(getattr(model, name)):
-                # That version added a digest of the bytecode.
-                return _first_word(str(before[name])) == _first_word(now)
-            return before[name] == now
+    def _may_be_the_same(self, stored: GroupFacts, group: int, is_sole: bool) -> bool:
+        """Whether `same_model` can be taken to mean this group. It cannot choose among other names."""
+        names = self._renamed(stored, group).values()
+        return is_sole or all(len({re.split(r"[ (]", name)[0] for name in pair}) == 1 for pair in names)
 
-        settings = self._grid.settings[self._grid.groups[group][0]]
-        return all(
-            is_same(name, now) for name, now in settings.items() if isinstance(now, Name) and name in before
-        )
+    def _is_relabelled(self, points: dict[int, int]) -> bool:
+        stored_id, point = next(iter(points.items()))
+        if stored_id not in self._old.ids:
+            return False
+        axes = {name: axis.labels for name, axis in self._grid.axes.items()}
+        before = _labels(self._old.axes, self._old.cells.index(self._old.ids.index(stored_id)))
+        now = _labels(axes, self._grid.cells.index(point))
+        return any(before.get(axis, label) != label for axis, label in now.items())
 
-    def _compare(self, stored: GroupFacts, number: int, points: dict[int, int]) -> Match:
-        found, members = self._found | points, set(self._grid.groups[number])
-        identities = [
-            identity
-            for identity in reversed(self._old.past.identities)
-            if all(found.get(point) in members for point in identity.ids) and points.keys() & identity.ids
-        ]
-        if not identities:
-            doubt = "by ilm-jax 0.1" if self._old.format_version == 1 else "with points that are now left out"
-            return Match(stored, number, points, [], doubt)
-        # The same points may have several, if their code was once judged the same without its digests.
-        same_points = (one for one in identities if set(one.ids) == set(identities[0].ids))
-        latest, *earlier = (self._compare_with(one, stored, number, points) for one in same_points)
-        return next((match for match in earlier if match.is_certain), latest)
-
-    def _compare_with(
-        self, identity: Identity, stored: GroupFacts, number: int, points: dict[int, int]
-    ) -> Match:
-        group, found = self._groups[number], self._found | points
-        doubt_if_changed = self._doubt(identity, group)
-        order = [found[point] for point in identity.ids]
-        if order != group.points.tolist() or identity.platform != target_of(group.models).platform:
-            group = make_group(self._grid.points, order, identity.platform, group.traces)
+    def _difference(self, stored: GroupFacts, number: int, points: dict[int, int]) -> str | None:
+        group = self._groups[number]
+        # A scan can be traced as it was only if all its points are still here.
+        known = [one for one in self._old.past.identities if points.keys() & one.ids]
+        if not known:
+            return "there is no digest of their earlier code to compare"
+        old = max(reversed(known), key=lambda one: points.keys() >= set(one.ids))
+        same_points = points.keys() >= set(old.ids)
+        order = [points[point] for point in old.ids] if same_points else group.points.tolist()
+        if order != group.points.tolist() or old.platform != target_of(group.models).platform:
+            group = make_group(self._grid.points, order, old.platform, group.traces)
         try:
-            digests = group.placed(identity.platform, identity.kernel).digests()
-        except ImportError:
-            return Match(
-                stored, number, points, [], f"with the {identity.kernel} kernel, which is not installed"
-            )
-        changed = [part for part, digest in digests.items() if identity.digests.get(part) != digest]
-        if changed and doubt_if_changed:
-            return Match(stored, number, points, [], doubt_if_changed)
-        # The settings that a program uses follow from its code.
-        return Match(stored, number, points, [part for part in changed if part != "stack"] or changed, None)
+            new = identity_of(group.placed(old.platform, old.kernel), self._grid, [])
+        except ImportError:  # The kernel is not installed.
+            new = identity_of(group, self._grid, [])
 
-    def _doubt(self, identity: Identity, group: Group) -> str | None:
-        """What, other than an edit, could change the digests."""
-        for name, version in versions().items():
-            if identity.versions.get(name) != version:
-                return f"with {name.removesuffix('_version').replace('_', '-')} {identity.versions.get(name)}"
-        for name in self._grid.settings[group.points[0]]:
-            if name not in identity.settings:
-                return f"before the setting {name} was added"
-        return None
+        before = self._old.settings[stored.ids[0]]
+        if any(before[name] is not None for name in before.keys() - set(new.settings)):
+            # The stored model had a setting of its own, so it was not this built-in one.
+            new.release = ""
+        why = difference(old, new, model_name(group.model), same_points)
+        renamed = self._renamed(stored, number).items()
+        return why and "".join(f"`{name}={was}` is now {now}, and " for name, (was, now) in renamed) + why
 
     def _dropped(self, required: list[int]) -> FolderError:
         numbers = range(len(self._groups))
@@ -193,24 +166,14 @@ class Matcher:
             changed = [
                 name for name in now if name in stored and _values(now, [name]) != _values(stored, [name])
             ]
-            newer = [
-                name
-                for name in now
-                if name not in stored and not self._has_defaults(point, now.keys() - {name})
-            ]
-            return changed + newer
+            newer = [name for name in now if name not in stored]
+            return changed + [name for name in newer if not self._has_defaults(point, now.keys() - {name})]
 
         # A changed model or size drags derived settings with it, and is declared before them.
-        names = min(map(differences, range(len(self._grid.points))), key=len)
-        if not names:
-            return refusal(
-                self._folder, "points that this request drops, or settings that it declares otherwise"
-            )
-        value = stored.get(names[0])
-        return refusal(
-            self._folder,
-            f"`{names[0]}={'unset' if value is None else value}`, which this request changes or drops",
-        )
+        for name in min(map(differences, range(len(self._grid.points))), key=len):
+            value = "unset" if stored.get(name) is None else stored[name]
+            return refusal(self._folder, f"`{name}={value}`, which this request changes or drops")
+        return refusal(self._folder, "points that this request drops, or settings that it declares otherwise")
 
 
 def _values(settings: Settings, names: Iterable[str]) -> tuple[Label, ...]:
@@ -218,5 +181,6 @@ def _values(settings: Settings, names: Iterable[str]) -> tuple[Label, ...]:
     return tuple(value if (value := settings[name]) == value else "nan" for name in names)
 
 
-def _first_word(text: str) -> str:
-    return re.split(r"[ (]", text)[0]
+def _labels(axes: dict[str, list[Label]], cell: int) -> dict[str, Label]:
+    places = np.unravel_index(cell, [len(labels) for labels in axes.values()])
+    return {axis: axes[axis][place] for axis, place in zip(axes, places, strict=True)}

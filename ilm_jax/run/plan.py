@@ -1,6 +1,7 @@
 """From a checked request to its groups, their batches, and the manifest that describes them."""
 
 import dataclasses
+import functools
 import importlib.metadata
 import itertools
 from typing import NamedTuple
@@ -8,12 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 import ilm_jax
+from ilm_jax import release
 from ilm_jax.errors import SettingError
-from ilm_jax.model import model_name, target_of
-from ilm_jax.run.grid import Grid
+from ilm_jax.model import is_released, model_name, target_of
+from ilm_jax.run.grid import Grid, given_settings
 from ilm_jax.run.groups import Group, Traces, make_group
 from ilm_jax.run.machine import BatchShape, Machine, batch_shape
-from ilm_jax.store.manifest import DIVERGED, GroupFacts, Labels, Manifest, Request, Variable, compact
+from ilm_jax.store.identity import Identity
+from ilm_jax.store.manifest import DIVERGED, GroupFacts, Labels, Manifest, Past, Request, Variable, compact
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy")
 
@@ -26,6 +29,8 @@ class Scan(NamedTuple):
     machine: Machine
     kernel: str
     hosts: int = 1
+    same_model: bool = False
+    """The user vouches that a stored run is of this model."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,6 +80,12 @@ def make_plan(scan: Scan, groups: list[Group], ids: list[int]) -> Plan:
         variables=variables,
         coordinates=coordinates,
         environments=[environment(scan.machine)],
+        past=Past(
+            identities=[identity_of(group, grid, [ids[point] for point in group.points]) for group in groups],
+            lengths=[request.length],
+            required_ids=ids,
+            next_id=len(ids),
+        ),
     )
     replicates, span = (
         -(-request.replicates // scan.hosts),
@@ -84,6 +95,22 @@ def make_plan(scan: Scan, groups: list[Group], ids: list[int]) -> Plan:
     return Plan(manifest, groups, shapes, scan.machine)
 
 
+def identity_of(group: Group, grid: Grid, ids: list[int]) -> Identity:
+    target = target_of(group.models)
+    given = {*given_settings(grid.unresolved[group.points[0]]), *grid.derived}
+    return Identity(
+        ids=ids,
+        digests=group.digests(),
+        platform=str(target.platform),
+        kernel=target.kernel,
+        versions=versions(),
+        release=release.stamp() if is_released(group.model) else "",
+        settings=sorted(grid.settings[group.points[0]]),
+        given=sorted(given.union(*(axis.places[0] for axis in grid.axes.values()))),
+    )
+
+
+@functools.cache
 def versions() -> dict[str, str]:
     """Of the libraries that decide what a model traces to."""
     # An editable install's metadata goes stale.
@@ -102,7 +129,6 @@ def _facts(group: Group, ids: list[int]) -> GroupFacts:
         ids=[ids[point] for point in group.points],
         layout=group.outline.layout,
         kernel=target_of(group.models).kernel,
-        variables=list(group.outline.record),
         baseline_keys=group.baseline_keys(),
         attachments=group.attachments(),
     )

@@ -21,7 +21,7 @@ import numpy as np
 
 from ilm_jax.atomic import DRAFT_PREFIX, replacing, write_error
 from ilm_jax.errors import FolderError, IlmWarning
-from ilm_jax.store import version_1
+from ilm_jax.store import old_formats
 from ilm_jax.store.ledger import NOT_STARTED, Ledger
 from ilm_jax.store.manifest import DIVERGED, labels_from_data, labels_to_data
 from ilm_jax.store.snapshots import SavedStates, orbax, read_snapshot, write_snapshot
@@ -54,7 +54,7 @@ class Checkpoints:
         ledger = self._ledger
         for _, path in _numbered(self._folder / HISTORY, ".npz"):
             if (arrays := self._read(path, _read_arrays)) is not None:
-                self._add_records(arrays)
+                self._add_records(old_formats.missing_from_history(ledger.manifest) | arrays)
         unbroken = np.logical_and.accumulate(ledger.recorded(), axis=1).sum(1)
         ledger.reached = np.where(unbroken > 0, ledger.times[unbroken - 1], NOT_STARTED)
 
@@ -128,7 +128,7 @@ class Checkpoints:
         coordinates = {
             dim: labels_from_data(data) for dim, data in json.loads(arrays["labels"].item()).items()
         }
-        dims = json.loads(arrays["dims"].item()) if "dims" in arrays else ledger.manifest.past.version_1_dims
+        dims = json.loads(arrays["dims"].item())
         labels = {name: [coordinates[dim] for dim in dims[name]] for name in rows}
 
         # A shorter request repeats some steps. If they came out otherwise, as they may after an upgrade,
@@ -154,8 +154,8 @@ class Checkpoints:
         return SavedStates(*self._names(lineages), ledger.reached[lineages], arrays)
 
     def _read_states(self, path: Path) -> list[SavedStates]:
-        if (path / version_1.STATES).exists():
-            return version_1.saved_states(_read_arrays(path / version_1.STATES), self._ledger.manifest.past)
+        if (old := old_formats.read_states(path, self._ledger.manifest)) is not None:
+            return old
         try:
             return read_snapshot(path)
         except Exception:

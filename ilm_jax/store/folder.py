@@ -14,8 +14,8 @@ import filelock
 
 from ilm_jax.atomic import DRAFT_PREFIX, replacing, write_error
 from ilm_jax.errors import FolderError, tell
-from ilm_jax.store import checkpoints, version_1
-from ilm_jax.store.manifest import Manifest, require_known_format
+from ilm_jax.store import checkpoints, old_formats
+from ilm_jax.store.manifest import Manifest
 
 FIGURE_FORMATS = ("png", "pdf", "svg", "gif")
 _LOCK, _LEASE = "lock", "lease"
@@ -40,10 +40,7 @@ class Folder:
     def read_manifest(self) -> Manifest | None:
         try:
             data = json.loads(self.manifest.read_text(encoding="utf-8"))
-            require_known_format(data["format_version"], self.path)
-            if data["format_version"] == 1:
-                return version_1.manifest_from_data(data, self.results_attributes())
-            return Manifest.from_data(data)
+            return old_formats.read_manifest(data, self.path, self.results_attributes)
         except (FileNotFoundError, NotADirectoryError):
             return None
         except (OSError, ValueError, KeyError, TypeError) as error:

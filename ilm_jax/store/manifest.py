@@ -8,17 +8,18 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ilm_jax.describe import Label, digest
-from ilm_jax.errors import FolderError
+from ilm_jax.store.identity import Identity
 from ilm_jax.store.states import Layout, read_layout
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DIVERGED, SKIPPED = "diverged", "skipped"
+INTEGER = "integer"
+"""The attribute of a variable whose floats all hold integers, or NaN."""
 
 Settings = dict[str, Label]
 Labels = Sequence[str | float]
@@ -58,7 +59,7 @@ class Request:
     def own_names(self) -> set[str]:
         """The variables and coordinates that the results have, whatever the model."""
         goal = (f"reached_{self.goal}", f"{self.goal}_{self.clock}") if self.goal else ()
-        last = (f"last_{self.clock}", "last_state", "state_layout")
+        last = (f"last_{self.clock}", "last_state", "last_language", "state_layout")
         return {"replicate", self.clock, *last, DIVERGED, SKIPPED, *goal}
 
 
@@ -79,24 +80,10 @@ class GroupFacts:
     ids: list[int]
     layout: Layout
     kernel: str
-    variables: list[str]
     baseline_keys: list[str] = field(default_factory=list)
     """For each point, which of the baselines it has."""
     baselines: dict[str, dict[str, float]] = field(default_factory=dict)
     attachments: dict[str, str] = field(default_factory=dict)
-
-
-@dataclass
-class Identity:
-    """What the code computed for these points, when they were stacked together."""
-
-    ids: list[int]
-    digests: dict[str, str]
-    platform: str
-    kernel: str
-    versions: dict[str, str]
-    settings: list[str]
-    """The names of those that the model had."""
 
 
 @dataclass
@@ -105,7 +92,9 @@ class Past:
 
     identities: list[Identity] = field(default_factory=list)
     """Oldest first."""
-    dormant: list[GroupFacts] = field(default_factory=list)
+    same_model: list[str] = field(default_factory=list)
+    """What differed, each time that the user vouched for the model."""
+    set_aside: list[GroupFacts] = field(default_factory=list)
     """The points of an abandoned request."""
     lengths: list[int] = field(default_factory=list)
     """The states at these times are kept."""
@@ -118,10 +107,8 @@ class Past:
     results_scan_id: str = ""
     """This and the key are those of the request that results.nc answers."""
     table_checksum: str = ""
-    version_1_layouts: list[tuple[list[int], Layout]] = field(default_factory=list)
-    """How the saves that format version 1 wrote hold these points' states."""
-    version_1_dims: dict[str, list[str]] = field(default_factory=dict)
-    """And the dimensions of their records."""
+    old_saves: dict[str, Any] = field(default_factory=dict)
+    """What `old_formats` needs to read the saves that earlier releases left."""
 
 
 @dataclass
@@ -135,7 +122,7 @@ class Manifest:
     ids: list[int]
     """Each point's name in the saves. It never changes, whatever settings the model gains."""
     settings: dict[int, Settings]
-    """By id, for the dormant points too."""
+    """By id, for the points that are set aside too."""
     groups: list[GroupFacts]
     variables: dict[str, Variable]
     coordinates: dict[str, Labels]
@@ -152,7 +139,7 @@ class Manifest:
         """Equal for two requests in one folder exactly when they lead to the same files."""
         dims = {name: variable.dims for name, variable in self.variables.items()}
         labels = {dim: labels_to_data(labels) for dim, labels in self.coordinates.items()}
-        return self._digest([self.ids, self.shown, dims, labels])
+        return self._digest([self.ids, self.shown, dims, labels, *self.past.same_model])
 
     def _digest(self, points: object) -> str:
         return digest([dataclasses.asdict(self.request), list(self.axes.items()), self.cells, points])
@@ -180,10 +167,7 @@ class Manifest:
 
         past = Past(**data["past"])
         past.identities = [Identity(**identity) for identity in data["past"]["identities"]]
-        past.dormant = groups(data["past"]["dormant"])
-        past.version_1_layouts = [
-            (ids, read_layout(layout)) for ids, layout in data["past"]["version_1_layouts"]
-        ]
+        past.set_aside = groups(data["past"]["set_aside"])
         parsed: dict[str, Any] = {
             "request": Request(**data["request"]),
             "settings": {int(point): settings for point, settings in data["settings"].items()},
@@ -211,11 +195,3 @@ def labels_to_data(labels: Labels) -> object:
 
 def labels_from_data(data: Any) -> Labels:
     return range(data["start"], data["stop"]) if isinstance(data, dict) else compact(data)
-
-
-def require_known_format(version: int, path: Path) -> None:
-    if version > FORMAT_VERSION:
-        raise FolderError(
-            f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}: "
-            "upgrade ilm-jax."
-        )

@@ -1,5 +1,6 @@
 """A lineage's state as one row of bytes, which is how states of many shapes share an array."""
 
+import base64
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -52,6 +53,12 @@ def unpack(rows: np.ndarray, layout: Layout) -> dict[str, np.ndarray]:
         arrays[leaf.path] = columns.view(dtype).reshape(shape) if leaf.bytes else np.zeros(shape, dtype)
         start += leaf.bytes
     return arrays
+
+
+def states_as_text(rows: np.ndarray) -> np.ndarray:
+    """One string for each state, so that its bytes are not a dimension of the results."""
+    texts = [base64.b64encode(row.tobytes()).decode() for row in rows.reshape(-1, rows.shape[-1])]
+    return np.array(texts, object).reshape(rows.shape[:-1])
 
 
 def nested(arrays: Mapping[str, np.ndarray]) -> PyTree:
