@@ -5,6 +5,7 @@ import hashlib
 import math
 import numbers
 import unicodedata
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -155,7 +156,7 @@ def _numbered(column: list[object], fact: int) -> np.ndarray:
     return places.astype(np.uint8)
 
 
-def _fact_value(cell: object, image: int) -> object:
+def _fact_value(cell: object, image: int) -> Any:
     """As in a table of words, text is one value however it was spaced or its accents were typed."""
     if isinstance(cell, bytes):
         cell = cell.decode(errors="surrogateescape")
