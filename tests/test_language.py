@@ -6,6 +6,7 @@ import pytest
 
 import ilm_jax as ilm
 from ilm_jax.iterated import field_measures
+from ilm_jax.iterated.spaces import strings
 
 
 def test_a_binary_language_keeps_the_digest_that_stored_runs_know_it_by():
@@ -63,6 +64,13 @@ def test_a_chains_measures_of_any_base_match_a_tables(values, alphabet):
     counts = np.einsum("fmv,wms->fvws", np.eye(values, dtype=int)[facts], np.eye(alphabet, dtype=int)[words])
     disentanglement = jax.jit(field_measures.positional_disentanglement)(counts)
     assert disentanglement == pytest.approx(scores["positional_disentanglement"], abs=1e-6)
-    similarity = ilm.topographic_similarity(ilm.Language(words.T, values=values, alphabet=alphabet))
+    language = ilm.Language(words.T, values=values, alphabet=alphabet)
+    similarity = jax.jit(field_measures.topographic_similarity, static_argnums=(3, 4))(
+        jax.random.key(0),
+        np.arange(values**3, dtype=np.uint32),
+        language.signals,
+        strings(3, values),
+        strings(4, alphabet),
+    )
     assert similarity == pytest.approx(scores["topographic_similarity"], abs=1e-6)
     assert 0.1 < similarity < 0.9 and 0.1 < disentanglement < 0.9

@@ -127,6 +127,7 @@ def test_positional_disentanglement_needs_signals_of_one_length():
 @pytest.mark.parametrize("kept", [2**23, 0])
 def test_the_mantel_test_approaches_the_exact_one(kept, monkeypatch):
     monkeypatch.setattr("ilm_jax.languages.structure._MOST_PLACES_KEPT", kept)
+    monkeypatch.setattr("ilm_jax.languages.structure._AT_ONCE", 24)
     table = words_table("ka", "kil", "ma", "mu", "po", "ka")
     meanings = [sum(a != b) for a, b in itertools.combinations(table[["a", "b"]].values, 2)]
     every = np.array(
@@ -205,6 +206,14 @@ def test_a_simulated_language_scores_as_its_table_does(tmp_path):
     assert along["stability"][1] == ilm.stability(first, second)
     ilm.write_language(second, tmp_path / "bits.csv")
     pd.testing.assert_frame_equal(ilm.score(tmp_path / "bits.csv"), scores)
+
+
+@pytest.mark.parametrize("n", [5, 13])
+def test_there_is_one_mantel_test(n):
+    language = ilm.Language(np.random.default_rng(0).permutation(2**n))
+    scores = ilm.score(language, permutations=49, seed=3).iloc[0]
+    assert ilm.mantel_test(language, 49, 3) == (scores["topographic_similarity"], scores["mantel_p"])
+    assert ilm.topographic_similarity(language, 3) == scores["topographic_similarity"]
 
 
 def test_a_perfect_many_valued_language_scores_1():
@@ -297,8 +306,8 @@ def test_printed_labels_stay_text(printed):
         ),
         ("Title\n" + CLEAN, ["--meaning=x", "--signal=y"], "Its columns are: Chain, Generation"),
         (CLEAN, ["--meaning=Angle:round"], "named 'Angle:round'"),
-        (CLEAN, ["--along=Generation"], r"line 31 repeats the meaning of line 4 \(Shape=x"),
-        (CLEAN + "A,1,x,10,1.5,\n", ["--by=Chain", "--along=Generation"], "line 56 repeats .* line 2 "),
+        (CLEAN, ["--along=Generation"], r"line 31 repeats the meaning \(Shape=x.* of line 4"),
+        (CLEAN + "A,1,x,10,1.5,\n", ["--by=Chain", "--along=Generation"], "line 56 repeats .* line 2:"),
         (CLEAN + "A,1,,10,1.5,ka\n", [], "line 56 has no Shape"),
         (CLEAN + "A,1,x,north,1.5,ka\n", [], "line 56: the Angle 'north' is not a number"),
         (CLEAN + 'A,1,x,10,"1,500",ka\n', [], "line 56: .* thousands"),

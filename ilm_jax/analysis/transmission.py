@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ilm_jax.analysis import pages, panels
 from ilm_jax.errors import SettingError
-from ilm_jax.languages.cells import levels
+from ilm_jax.languages.cells import ranks
 
 _TITLES = {
     "transmission_error": "transmission error",
@@ -67,5 +67,5 @@ def _in_order(times: pd.Series) -> list[object]:
     present = list(times.unique())
     if isinstance(times.dtype, pd.CategoricalDtype) and times.cat.ordered:
         return [name for name in times.cat.categories if name in present]
-    codes = levels([str(name) for name in present]).codes
+    codes = ranks([str(name) for name in present])
     return [present[place] for place in np.argsort(codes)]

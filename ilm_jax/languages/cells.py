@@ -1,39 +1,108 @@
-"""Making sense of one column's text: its distinct values, their order, and any numbers."""
+"""Making sense of one column from `read_table`: its text, its distinct values, and any numbers."""
 
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, SupportsIndex
 
 import numpy as np
+import pandas as pd
 
 from ilm_jax.errors import LanguageError
-from ilm_jax.languages.sheets import Sheet
 
 _NUMBER = re.compile(r"[-+\u2212]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_MAYBE_THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2},\d{3}")
+_MAYBE_THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 class Levels(NamedTuple):
-    """A column's distinct values in their order, and each row's place among them."""
+    """A column's distinct values in order, and each row's place among them."""
 
-    labels: list[str]
+    values: pd.Series
     codes: np.ndarray
 
+    def by(self, keys: np.ndarray | pd.Series) -> "Levels":
+        """Ordered afresh by a key for each value. Those with one key, such as 2 and 2.0, become one."""
+        _, first, codes = np.unique(keys, return_index=True, return_inverse=True)
+        return Levels(self.values.iloc[first], codes[self.codes])
 
-def levels(cells: Sequence[str]) -> Levels:
-    """Ordered as numbers if all are numbers, and otherwise as text in which g2 comes before g10.
 
-    >>> levels(["g10", "g2", "g10"]).labels, levels(["0.5", "-1", "0.25"]).labels
-    (['g2', 'g10'], ['-1', '0.25', '0.5'])
+def levels(cells: pd.Series) -> Levels:
+    """Of a column that needs a value in every row. Cells with the same text are one value."""
+    # A column of objects may hold lists, which cannot be hashed.
+    hashable = np.array(texts(cells), object) if cells.dtype == object else cells
+    codes, _ = pd.factorize(hashable, use_na_sentinel=False)
+    distinct = cells[~pd.Index(codes).duplicated()]
+    return Levels(distinct, codes).by(ranks(filled(distinct)))
+
+
+def ranks(labels: Sequence[str]) -> np.ndarray:
+    """Each label's place: in the order of numbers if all are numbers, or else with g2 before g10.
+
+    >>> ranks(["g10", "g2"]).tolist(), ranks(["0.5", "-1", "0.25"]).tolist()
+    ([1, 0], [2, 0, 1])
     """
-    composed = {cell: unicodedata.normalize("NFC", cell) for cell in set(cells)}
-    labels = sorted(set(composed.values()))
-    labels.sort(key=_number if are_numbers(labels) else _natural)
-    place = {label: code for code, label in enumerate(labels)}
-    code_of = {cell: place[label] for cell, label in composed.items()}
-    return Levels(labels, np.fromiter(map(code_of.__getitem__, cells), np.intp, len(cells)))
+    key = _number if are_numbers(labels) else _padded
+    places = {label: place for place, label in enumerate(sorted(sorted(set(labels)), key=key))}
+    return np.array([places[label] for label in labels])
+
+
+def text_of(cell: object) -> str:
+    """Without the spaces around it, and with each accented letter spelled one way."""
+    # In a DataFrame, one missing value turns a column of whole numbers into floats.
+    if isinstance(cell, float) and cell.is_integer():
+        return f"{cell:.0f}"
+    return unicodedata.normalize("NFC", str(cell).strip())
+
+
+def texts(cells: pd.Series) -> list[str]:
+    """A missing value is a blank."""
+    return list(map(text_of, cells.to_numpy(object, na_value="")))
+
+
+def filled(cells: pd.Series) -> list[str]:
+    """The texts of a column that needs a value in every row."""
+    if "" in (result := texts(cells)):
+        raise LanguageError(
+            f"{where(cells, result.index(''))} has no {cells.name}: fill it in, or remove the row."
+        )
+    return result
+
+
+def numbers(cells: pd.Series) -> np.ndarray:
+    """A comma is a decimal one, if some cell shows that it cannot mark thousands."""
+    labels = filled(cells)
+    decimal_commas = any("," in label and not _MAYBE_THOUSANDS.fullmatch(label) for label in labels)
+    doubtful, mark = (".", "point, beside decimal commas") if decimal_commas else (",", "comma")
+
+    def fault(label: str) -> str | None:
+        if not are_numbers([label]):
+            return "is not a number: write it in digits alone"
+        if doubtful in label and _MAYBE_THOUSANDS.fullmatch(label):
+            return f"could have a decimal or a thousands {mark}: write it without one"
+        return None
+
+    check(cells, fault)
+    return np.array(list(map(_number, labels)))
+
+
+def are_numbers(labels: Iterable[str]) -> bool:
+    return all(_NUMBER.fullmatch(label) and math.isfinite(_number(label)) for label in labels)
+
+
+def check(cells: pd.Series, fault: Callable[[str], str | None]) -> None:
+    """Refuses the first cell of which `fault` says what is wrong."""
+    labels = texts(cells)
+    for label in dict.fromkeys(labels):
+        if found := fault(label):
+            raise LanguageError(
+                f"{where(cells, labels.index(label))}: the {cells.name} {label[:40]!r} {found}."
+            )
+
+
+def where(table: pd.DataFrame | pd.Series, row: SupportsIndex) -> str:
+    """A row as the user knows it, such as "line 7"."""
+    return f"{table.index.name} {table.index[int(row)]}"
 
 
 def as_text(label: str) -> str:
@@ -45,46 +114,9 @@ def as_text(label: str) -> str:
     return "'" * (label.startswith(tuple("=+-@\t\r")) and not are_numbers([label])) + label
 
 
-def filled(sheet: Sheet, name: str) -> Levels:
-    """A column that needs a value in every row."""
-    if "" in sheet.columns[name]:
-        where = sheet.where(sheet.columns[name].index(""))
-        raise LanguageError(f"{where} has no {name}: fill it in, or remove the row.")
-    return levels(sheet.columns[name])
-
-
-def are_numbers(labels: Sequence[str]) -> bool:
-    return all(_NUMBER.fullmatch(label) and math.isfinite(_number(label)) for label in labels)
-
-
-def numbers(sheet: Sheet, name: str, column: Levels) -> np.ndarray:
-    """The number that each of a column's labels stands for. A decimal comma is read as a point."""
-    with_commas = [label for label in column.labels if "," in label]
-    decimal_commas = any(not _MAYBE_THOUSANDS.fullmatch(label) for label in with_commas)
-    for code, label in enumerate(column.labels):
-        if not are_numbers([label]):
-            problem = "is not a number: write it in digits alone"
-        elif "," in label and not decimal_commas:
-            problem = "could have a decimal or a thousands comma: write it without the comma"
-        elif decimal_commas and _MAYBE_THOUSANDS.fullmatch(label.replace(".", ",")) and "." in label:
-            problem = "could have a decimal or a thousands point, beside decimal commas: write it without one"
-        else:
-            continue
-        raise LanguageError(
-            f"{sheet.where(np.argmax(column.codes == code))}: the {name} {label!r} {problem}."
-        )
-    return np.array([_number(label) for label in column.labels])
-
-
-def merged(column: Levels, values: np.ndarray) -> tuple[Levels, np.ndarray]:
-    """Makes one level of labels that stand for the same number, and gives each level's number."""
-    distinct, first, codes = np.unique(values, return_index=True, return_inverse=True)
-    return Levels([column.labels[place] for place in first], codes[column.codes]), distinct
-
-
 def _number(label: str) -> float:
     return float(label.replace(",", ".").replace("\u2212", "-"))
 
 
-def _natural(label: str) -> str:
+def _padded(label: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), label.casefold())

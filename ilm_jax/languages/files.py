@@ -1,51 +1,57 @@
-"""Reading and writing whole languages.
+"""Files with a row for every meaning: whole languages, and the meanings' frequencies.
 
 A language file has the columns `meaning` and `signal`, each a string of digits, or a column for each fact
 and each word. Its alphabet is never guessed from its signals, so that a stray digit is always refused.
 """
 
 import csv
-import math
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ilm_jax.atomic import replacing
-from ilm_jax.errors import LanguageError, SettingError
-from ilm_jax.languages import table
-from ilm_jax.languages.complete import complete_language
-from ilm_jax.languages.sheets import Sheet, naming_file, read_sheet
-from ilm_jax.languages.table import Language, LanguageLike, as_language
-from ilm_jax.languages.utterances import Names, listed, name_and_kind
-
-_STRINGS = (["meaning"], ["signal"])
-_FACT = re.compile(r"(?:#\s*)?(?:fact|f|meaning|m)[ _.]?(\d+)", re.IGNORECASE)
-_WORD = re.compile(r"(?:#\s*)?(?:word|w|signal|s)[ _.]?(\d+)", re.IGNORECASE)
-_ROWS_AT_ONCE = 2**16
-_AS_NUMBER = re.compile(r"\d+[.,]\d*(e\+?\d+)?|\d+e\+?\d+|\d{1,3}([., ]\d{3})+", re.IGNORECASE)
-_KEEP_AS_TEXT = (
-    "A spreadsheet may have read the bits as a number: format the columns as text, and save it again."
+from ilm_jax.errors import LanguageError
+from ilm_jax.iterated.frequencies import Frequencies
+from ilm_jax.languages import cells
+from ilm_jax.languages.reader import FilePath, naming_file, read_table
+from ilm_jax.languages.table import (
+    MOST_CODES,
+    MOST_MEANINGS,
+    Language,
+    LanguageLike,
+    as_language,
+    checked_base,
+    codes_of,
+    digits_of,
+    longest_code,
+    symbols_below,
+)
+from ilm_jax.languages.utterances import (
+    BLANK,
+    DIGIT_STRINGS,
+    Columns,
+    Names,
+    language_columns,
+    named_columns,
+    numbered_columns,
+    refuse_repeats,
+    utterances_in,
 )
 
-
-class _Side(NamedTuple):
-    """The meanings or the signals of a file."""
-
-    codes: np.ndarray
-    width: int
+_ROWS_AT_ONCE = 2**16
+_WEIGHT_NAMES = ("frequency", "frequencies", "freq", "weight", "weights", "count", "counts")
+_MEANING_NAME = re.compile(r"meanings?([ _.]?(id|number|index|code))?", re.IGNORECASE)
+_WRITTEN_AS_NUMBER = re.compile(r"\d+[.,]\d*(e\+?\d+)?|\d+e\+?\d+|\d{1,3}([., ]\d{3})+", re.IGNORECASE)
+_KEEP_AS_TEXT = "A spreadsheet may have read it as a number: format the columns as text, and save it again"
 
 
 def read_language(
-    path: str | os.PathLike[str],
-    *,
-    meaning: Names | None = None,
-    signal: Names | None = None,
-    alphabet: int | None = None,
+    path: FilePath, *, meaning: Names | None = None, signal: Names | None = None, alphabet: int | None = None
 ) -> Language:
     """Reads a language. Its rows may come in any order, and other columns are ignored.
 
@@ -54,19 +60,18 @@ def read_language(
         alphabet: How many symbols there are, if the file does not say.
     """
     named = named_columns(meaning, signal)
-    alphabet = None if alphabet is None else table.checked_base("alphabet", alphabet)
+    alphabet = None if alphabet is None else checked_base("alphabet", alphabet)
     with naming_file(path):
-        if named is None or tuple([name.lower() for name in side] for side in named) == _STRINGS:
-            language = _from_language_file(path, alphabet)
+        if named is None or [name.lower() for name in named.names] == DIGIT_STRINGS.names:
+            language = _language_of_digits(read_table(path, _choose_digits), alphabet)
         else:
-            sheet = read_sheet(path, lambda _: [name_and_kind(text)[0] for text in named[0]] + named[1])
-            language = complete_language(sheet, *named, alphabet)
-            language.source_columns = {"meaning": ",".join(named[0]), "signal": ",".join(named[1])}
+            language = _language_of_words(read_table(path, lambda _: named.names), named, alphabet)
+            language.source_columns = {side: ",".join(names) for side, names in named._asdict().items()}
     language.source = os.path.abspath(os.path.expanduser(path))
     return language
 
 
-def write_language(language: LanguageLike, path: str | os.PathLike[str]) -> None:
+def write_language(language: LanguageLike, path: FilePath) -> None:
     """Writes a language in the form that `read_language` reads, replacing any file there."""
     language = as_language(language)
     with replacing(Path(path).expanduser()) as draft, draft.open("w", newline="") as file:
@@ -78,159 +83,217 @@ def write_language(language: LanguageLike, path: str | os.PathLike[str]) -> None
             writer.writerows(zip(*(column.tolist() for column in columns.values()), strict=True))
 
 
-def named_columns(meaning: Names | None, signal: Names | None) -> tuple[list[str], list[str]] | None:
-    """The columns that the user named, or None for those of a language file."""
-    named = listed("meaning", meaning), listed("signal", signal)
-    if any(named) and not all(named):
-        raise SettingError("`meaning` and `signal` go together: name the columns of both.")
-    return named if all(named) else None
+def read_frequencies(path: FilePath) -> Frequencies:
+    """Reads a weight for each meaning, for the setting `frequencies`.
+
+    The file is a table with a `frequency` column, and with the meanings as a language file has them.
+    If the weights stand alone, as in a bare list or a .npy array, they are in the meanings' order.
+    """
+    file = Path(path).expanduser()
+    with naming_file(path):
+        weights = _weights_in_array(file) if file.suffix.lower() == ".npy" else _weights_in_text(file)
+    return Frequencies(weights, os.path.abspath(file))
 
 
-def language_columns(header: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The columns that hold a language file's meanings, and those that hold its signals."""
-    facts, words = _numbered(_FACT, header), _numbered(_WORD, header)
-    has_strings = {"meaning", "signal"} <= {name.lower() for name in header}
-    return (facts, words) if facts and words and not has_strings else _STRINGS
-
-
-def fact_columns(header: Sequence[str]) -> list[str]:
-    """The columns that hold a table's meanings, in either of a language file's forms, if it has any."""
-    return ["meaning"] if "meaning" in map(str.lower, header) else _numbered(_FACT, header)
-
-
-def rows_in_order(sheet: Sheet, facts: list[str]) -> np.ndarray:
-    """The row of each meaning in turn."""
-    values = _values(sheet, facts)
-    return _order(sheet, _read_side(sheet, facts, values, "meaning"), values)
-
-
-def _numbered(form: re.Pattern[str], header: Sequence[str]) -> list[str]:
-    numbers = {name: int(match[1]) for name in header if (match := form.fullmatch(name))}
-    return sorted(numbers, key=numbers.__getitem__)
-
-
-def _from_language_file(path: str | os.PathLike[str], alphabet: int | None) -> Language:
-    def choose(header: Sequence[str]) -> list[str]:
-        facts, words = language_columns(header)
-        stated = (facts, words) != _STRINGS and "alphabet" in map(str.lower, header)
-        return [*facts, *words, *["alphabet"] * stated]
-
-    sheet = read_sheet(path, choose)
-    facts, words = language_columns(list(sheet.columns))
-    values = _values(sheet, facts)
-    meanings = _read_side(sheet, facts, values, "meaning")
-    alphabet = alphabet or _stated_alphabet(sheet) or values
-    signals = _read_side(sheet, words, alphabet, "signal")
-    order = _order(sheet, meanings, values)
-    return Language(signals.codes[order], signals.width, values=values, alphabet=alphabet)
-
-
-def _values(sheet: Sheet, facts: list[str]) -> int:
-    """The base in which a whole language has about as many rows as these. One stray digit cannot raise it."""
-    columns = [sheet.columns[name] for name in facts]
-    if facts == ["meaning"]:
-        n, symbols = max(Counter(map(len, columns[0])).most_common(1)[0][0], 1), set("".join(columns[0]))
-    else:
-        n, symbols = len(facts), set().union(*columns)
-    largest = max(map(_symbol, symbols), default=0)
-    return max(2, min(largest + 1, round(len(sheet.numbers) ** (1 / n))))
-
-
-def _stated_alphabet(sheet: Sheet) -> int | None:
-    cells = sheet.columns.get("alphabet", [])
-    for row, cell in enumerate(cells):
-        if cell != cells[0] or not 2 <= _symbol(cell) <= table.MOST_CODES:
-            raise LanguageError(
-                f"{sheet.where(row)} has the alphabet {cell[:40]!r}: give every row the same, 2 or more."
-            )
-    return _symbol(cells[0]) if cells else None
-
-
-def _read_side(sheet: Sheet, names: list[str], base: int, side: str) -> _Side:
-    for name in names:
-        if "" in sheet.columns[name]:
-            where = sheet.where(sheet.columns[name].index(""))
-            raise LanguageError(f"{where} has no {name}: give every row one.")
-    longest = table.longest_code(base, table.MOST_MEANINGS if side == "meaning" else table.MOST_CODES)
-    advice = ", or give a larger `alphabet`" * (side == "signal")
-    if names == [side]:
-        return _read_strings(sheet, side, base, longest, advice)
-    if len(names) > longest:
-        raise LanguageError(f"the {side} has {len(names)} columns, and at most {longest} are allowed.")
-    return _Side(
-        table.codes_of((_read_symbols(sheet, name, base, advice) for name in names), base), len(names)
+def _language_of_words(table: pd.DataFrame, named: Columns, alphabet: int | None) -> Language:
+    """Numbers each column's values in their order, and the signals' symbols in theirs."""
+    utterances = utterances_in(table, named)
+    sizes = {fact.name: len(fact.values) for fact in utterances.facts}
+    values = min(sizes.values())
+    if values < max(2, *sizes.values()) or values ** len(sizes) > MOST_MEANINGS:
+        found = ", ".join(f"{name} has {size}" for name, size in sizes.items())
+        raise LanguageError(
+            "a chain's facts all have the same number of values, at least 2, and make at most "
+            f"{MOST_MEANINGS:,} meanings, but {found}: keep the rows of equally many values in each column."
+        )
+    rows = _rows_in_order(table, [fact.codes for fact in utterances.facts], values, utterances.describe)
+    for row in np.flatnonzero(utterances.signals == BLANK)[:1]:
+        raise LanguageError(f"{cells.where(table, row)} has no signal: a chain needs one for every meaning.")
+    utterances.require_one_length(table, rows, "a chain needs signals of one length")
+    words, symbols = utterances.words(rows)
+    alphabet = alphabet or max(len(symbols), 2)
+    if alphabet < len(symbols):
+        raise LanguageError(f"its signals use {len(symbols)} symbols: raise `alphabet={alphabet}` to that.")
+    if len(words) > (longest := longest_code(alphabet, MOST_CODES)):
+        raise LanguageError(
+            f"its signals are {len(words)} symbols long, and with an alphabet of {alphabet} a chain's "
+            f"32-bit codes hold at most {longest}: put each syllable in a column, and name those in `signal`."
+        )
+    # Symbols that are already numbers of the alphabet keep them.
+    numbers = np.array([_digit(symbol) for symbol in symbols])
+    is_numbered = list(map(str, numbers)) == symbols and 0 <= numbers.min() <= numbers.max() < alphabet
+    return Language(
+        (numbers if is_numbered else cells.ranks(symbols))[words].T, values=values, alphabet=alphabet
     )
 
 
-def _read_symbols(sheet: Sheet, name: str, base: int, advice: str) -> np.ndarray:
-    cells = sheet.columns[name]
-    symbols = {cell: _symbol(cell) for cell in dict.fromkeys(cells)}
-    for cell, symbol in symbols.items():
-        if not 0 <= symbol < base:
-            raise LanguageError(
-                f"{sheet.where(cells.index(cell))}: {name} has the stray value {cell[:40]!r}. "
-                f"Use only {table.symbols_below(base)}{advice}. "
-                "For a table of other symbols, name its columns with `meaning` and `signal`."
-            )
-    return np.fromiter(map(symbols.__getitem__, cells), np.int64, len(cells))
+def _choose_digits(header: Sequence[str]) -> list[str]:
+    columns = language_columns(header)
+    states_alphabet = columns != DIGIT_STRINGS and "alphabet" in map(str.lower, header)
+    return columns.names + ["alphabet"] * states_alphabet
 
 
-def _symbol(cell: str) -> int:
+def _language_of_digits(table: pd.DataFrame, alphabet: int | None) -> Language:
+    meaning, signal = language_columns(table.columns)
+    rows, values = _rows_by_digits(table[meaning])
+    if alphabet is None and "alphabet" in table:
+        alphabet = _digit(first := table["alphabet"].iloc[0])
+        fault = "is not allowed: give every row the same, 2 or more"
+        cells.check(table["alphabet"], lambda cell: None if cell == first and _digit(cell) >= 2 else fault)
+    alphabet = checked_base("alphabet", alphabet or values)
+    words = _digits(table[signal], alphabet, MOST_CODES, ", or give a larger `alphabet`")
+    return Language(codes_of(words, alphabet)[rows], len(words), values=values, alphabet=alphabet)
+
+
+def _rows_by_digits(meanings: pd.DataFrame) -> tuple[np.ndarray, int]:
+    """The row of each meaning in turn, and how many values a fact has."""
+    if _are_strings(meanings):
+        strings = meanings.iloc[:, 0].tolist()
+        n, symbols = max(Counter(map(len, strings)).most_common(1)[0][0], 1), set("".join(strings))
+    else:
+        n, symbols = meanings.shape[1], {cell for name in meanings for cell in meanings[name].unique()}
+    # A whole language has values^n rows, so one stray digit cannot raise the count of values.
+    values = max(2, min(max(map(_digit, symbols), default=0) + 1, round(len(meanings) ** (1 / n))))
+    facts, gap = _digits(meanings, values, MOST_MEANINGS), " " * (values > 10)
+    return _rows_in_order(meanings, facts, values, lambda digits: gap.join(map(str, digits))), values
+
+
+def _rows_in_order(
+    table: pd.DataFrame, facts: list[np.ndarray], values: int, describe: Callable[[list[int]], str]
+) -> np.ndarray:
+    """The row of each meaning in turn, which must have just one."""
+
+    def shown(code: int) -> str:
+        return describe(digits_of(np.array([code]), len(facts), values)[0].tolist())
+
+    codes = codes_of(facts, values)
+    refuse_repeats(table, codes, lambda row: shown(codes[row]), "keep one row for each meaning")
+    rows = np.argsort(codes)
+    if len(rows) < (count := values ** len(facts)):
+        missing = int((codes[rows] == np.arange(len(rows))).sum())
+        place = f", after {cells.where(table, rows[missing - 1])}" if missing else ""
+        raise LanguageError(
+            f"the meaning {shown(missing)} is missing{place}: it has {len(rows):,} of the {count:,} "
+            "meanings, and all need a row."
+        )
+    return rows
+
+
+def _are_strings(columns: pd.DataFrame) -> bool:
+    """True for one column of strings of digits, and False for a column for each digit."""
+    return not any(numbered_columns(columns.columns))
+
+
+def _digits(columns: pd.DataFrame, base: int, most_codes: int, advice: str = "") -> list[np.ndarray]:
+    """The meanings or the signals of a language file, as an array for each fact or word."""
+    if _are_strings(columns):
+        digits = _digits_in_strings(columns.iloc[:, 0], min(base, 10), advice)
+    else:
+        digits = [_digits_in_column(columns[name], base, advice) for name in columns]
+    if len(digits) > (longest := longest_code(base, most_codes)):
+        raise LanguageError(
+            f"{cells.where(columns, 0)}: there are {len(digits)} digits from the {columns.columns[0]} on, "
+            f"and at most {longest} are allowed."
+        )
+    return digits
+
+
+def _digits_in_column(column: pd.Series, base: int, advice: str) -> np.ndarray:
+    levels = cells.levels(column)
+    fault = (
+        f"is a stray value. Use only {symbols_below(base)}{advice}. "
+        "For a table of other symbols, name its columns with `meaning` and `signal`"
+    )
+    cells.check(levels.values, lambda cell: None if 0 <= _digit(cell) < base else fault)
+    return np.array(list(map(_digit, levels.values)))[levels.codes]
+
+
+def _digits_in_strings(column: pd.Series, base: int, advice: str) -> list[np.ndarray]:
+    strings, allowed = cells.filled(column), "0123456789"[:base]
+    widths = Counter(map(len, strings))
+    # Read as numbers, strings lose every leading zero, so only the longest are whole.
+    shortened = all(string == "0" or string[0] != "0" for string in strings)
+    width = max(widths) if shortened else widths.most_common(1)[0][0]
+
+    def stray_character(string: str) -> str | None:
+        if not (stray := string.strip(allowed)):
+            return None
+        remedy = f"Use only {symbols_below(base)}{advice * stray[0].isdecimal()}"
+        is_number = _WRITTEN_AS_NUMBER.fullmatch(string)
+        return f"has the stray character {stray[0]!r}. {_KEEP_AS_TEXT if is_number else remedy}"
+
+    def wrong_length(string: str) -> str | None:
+        remedy = _KEEP_AS_TEXT if len(string) < width else "Give them all the same length"
+        return None if len(string) == width else f"does not have {width} digits, as others do. {remedy}"
+
+    joined = "".join(strings)
+    if len(widths) > 1 or joined.strip(allowed):
+        cells.check(column, stray_character)
+        cells.check(column, wrong_length)
+    return list(np.frombuffer(joined.encode(), np.uint8).reshape(-1, width).T - ord("0"))
+
+
+def _digit(cell: str) -> int:
     """The whole number in a cell, which NumPy writes as 1.000e+00, or else -1."""
     try:
         number = float(cell)
     except ValueError:
         return -1
-    return int(number) if math.isfinite(number) and number.is_integer() else -1
+    return int(number) if number.is_integer() else -1
 
 
-def _read_strings(sheet: Sheet, side: str, base: int, longest: int, advice: str) -> _Side:
-    cells, allowed = sheet.columns[side], "0123456789"[:base]
-    unit = "bits" if base == 2 else "digits"
-    for row, cell in enumerate(cells):
-        if stray := cell.strip(allowed):
-            remedy = f"Use only {table.symbols_below(len(allowed))}{advice * (stray[0].isdecimal())}."
-            raise LanguageError(
-                f"{sheet.where(row)}: the {side} {cell[:40]!r} has the stray character {stray[0]!r}. "
-                + (_KEEP_AS_TEXT if _AS_NUMBER.fullmatch(cell) else remedy)
-            )
-        if len(cell) > longest:
-            raise LanguageError(
-                f"{sheet.where(row)}: the {side} has {len(cell)} {unit}, and at most {longest} are allowed."
-            )
-    widths = Counter(map(len, cells))
-    if len(widths) > 1:
-        # Read as numbers, digits lose every leading zero.
-        shortened = all(cell == "0" or cell[0] != "0" for cell in cells)
-        expected = max(widths) if shortened else widths.most_common(1)[0][0]
-        row = next(row for row, cell in enumerate(cells) if len(cell) != expected)
+def _weights_in_array(file: Path) -> np.ndarray:
+    try:
+        return np.load(file, allow_pickle=False).astype(np.float64, casting="same_kind")
+    except (ValueError, TypeError, EOFError, AttributeError):
+        raise LanguageError("this is not an array of numbers: save one with numpy.save.") from None
+
+
+def _weights_in_text(file: Path) -> np.ndarray:
+    bare = _bare_list(file.read_text(encoding="utf-8-sig"))
+    table = read_table(file, _choose_weights) if bare is None else bare
+    name, *others = table.columns
+    weights = cells.numbers(table[name])
+    for row in np.flatnonzero(weights < 0)[:1]:
+        raise LanguageError(f"{cells.where(table, row)} has a negative {name}: use 0 or more.")
+    if meaning := _meaning_columns(others):
+        labels = table[meaning[0]]
+        are_numbered = len(meaning) == 1 and set(labels) == set(map(str, range(len(table))))
+        return weights[
+            np.argsort(list(map(int, labels))) if are_numbered else _rows_by_digits(table[meaning])[0]
+        ]
+    if unknown := [other for other in others if any(table[other])]:
         raise LanguageError(
-            f"{sheet.where(row)}: the {side} {cells[row]} does not have {expected} {unit}, as others do. "
-            + (_KEEP_AS_TEXT if len(cells[row]) < expected else f"Give every {side} the same length.")
+            f"beside {name} it has {', '.join(unknown)}, which may be the meanings: give each meaning's "
+            f"number or digits in a column named meaning, or keep {name} alone, in the meanings' order."
         )
-    digits = np.frombuffer("".join(cells).encode(), np.uint8).reshape(len(cells), -1)
-    return _Side(table.codes_of((column - ord("0") for column in digits.T), base), len(cells[0]))
+    return weights
 
 
-def _order(sheet: Sheet, meanings: _Side, values: int) -> np.ndarray:
-    """The row of each meaning, which must have just one."""
-
-    def shown(code: int) -> str:
-        digits = table.digits_of(np.array([code]), meanings.width, values)[0]
-        return (" " * (values > 10)).join(map(str, digits))
-
-    found, rows, inverse = np.unique(meanings.codes, return_index=True, return_inverse=True)
-    if len(found) < len(inverse):
-        row = np.argmax(rows[inverse] != np.arange(len(inverse)))
+def _bare_list(text: str) -> pd.DataFrame | None:
+    """Numbers without a header: one to a line, or all on one line."""
+    lines = {number: line.strip() for number, line in enumerate(text.splitlines(), 1) if line.strip(" \t,;")}
+    entries, numbers = list(lines.values()), list(lines)
+    if not entries or not cells.are_numbers(re.split(r"[,;|\s]+", entries[0].strip(",;"))[:1]):
+        return None
+    if len(entries) == 1:
+        # Between numbers that something else separates, a comma is a decimal one.
+        separator = r"\s*;\s*|\s*,?\s+" if re.search(r"[;\s]", entries[0]) else ","
+        entries = re.split(separator, entries[0].rstrip(",;"))
+        numbers *= len(entries)
+    elif all(re.search(r"[,;|\s]", entry) for entry in entries):
         raise LanguageError(
-            f"{sheet.where(row)} repeats the meaning {shown(meanings.codes[row])} "
-            f"of {sheet.where(rows[inverse[row]])}: keep one."
+            f"it has no header, and {entries[0][:40]!r} on line {numbers[0]} could be several columns: put a "
+            "header such as meaning,frequency above the rows, or one number to a line, with a decimal point."
         )
-    if len(found) < values**meanings.width:
-        missing = int((found == np.arange(len(found))).sum())
-        where = f"after {sheet.where(rows[missing - 1])}" if missing else f"before {sheet.where(0)}"
-        raise LanguageError(
-            f"the meaning {shown(missing)} is missing, {where}: "
-            f"all {values**meanings.width} meanings need a row."
-        )
-    return rows
+    return pd.DataFrame({"frequency": entries}, pd.Index(numbers, name="line"))
+
+
+def _choose_weights(header: Sequence[str]) -> list[str]:
+    """The weights, and then the meanings or else every other column."""
+    weights = next((name for usual in _WEIGHT_NAMES for name in header if name.lower() == usual), "frequency")
+    return [weights, *(_meaning_columns(header) or header)]
+
+
+def _meaning_columns(header: Sequence[str]) -> list[str]:
+    return sorted(filter(_MEANING_NAME.fullmatch, header), key=len)[:1] or numbered_columns(header).meaning

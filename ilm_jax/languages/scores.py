@@ -3,7 +3,7 @@
 All are raw, without the bias correction.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -17,25 +17,12 @@ from ilm_jax.iterated.fast.tables import every_code
 from ilm_jax.iterated.networks import Agent
 from ilm_jax.iterated.spaces import Symbols, strings
 from ilm_jax.iterated.transmission import Transmission
-from ilm_jax.languages import distances, structure
 from ilm_jax.languages.spoken import understood
+from ilm_jax.languages.structure import Comparison
 from ilm_jax.languages.table import Language, LanguageLike, as_language
 from ilm_jax.languages.utterances import utterances_of
-from ilm_jax.settings import whole
-
-_MANTEL_MEANINGS = 512
-_ORDERS_AT_ONCE = 2**8
 
 _expressivity = compiler.jit(measures.expressivity, ("signal_space",))
-_topographic_similarity = compiler.jit(
-    field_measures.topographic_similarity, ("meaning_space", "signal_space")
-)
-_orders = compiler.jit(
-    lambda key, numbers, size: jax.vmap(lambda i: jax.random.permutation(jax.random.fold_in(key, i), size))(
-        numbers
-    ),
-    ("size",),
-)
 _from_counts = compiler.jit(
     lambda signals, spaces, measure: measure(count_pairs(every_code(spaces[0]), signals, *spaces)),
     ("spaces", "measure"),
@@ -93,29 +80,18 @@ def topographic_similarity(language: LanguageLike, seed: int = 0) -> float:
     1.0
     """
     language = as_language(language)
-    meanings = np.arange(len(language.signals), dtype=np.uint32)
-    return float(_topographic_similarity(_key(seed), meanings, language.signals, *_spaces(language)))
+    return Comparison(utterances_of(language), seed=seed).similarity(np.arange(len(language.signals)))
 
 
 def mantel_test(language: LanguageLike, permutations: int = 999, seed: int = 0) -> MantelTest:
     """Topographic similarity, with its one-sided p-value against signals dealt at random.
 
-    Above n = 9, the p-value comes from a seeded sample of 512 meanings.
+    Both are those that `score` gives. Above n = 10, the p-value is of a seeded sample of 1,024 meanings.
     """
-    language, key = as_language(language), _key(seed)
-    count = whole("permutations", permutations, 1, structure.MOST_PERMUTATIONS)
-    size = min(len(language.signals), _MANTEL_MEANINGS)
-    meanings = np.random.default_rng(seed).choice(len(language.signals), size, replace=False)
-
-    def orders() -> Iterator[np.ndarray]:
-        for start in range(0, count, _ORDERS_AT_ONCE):
-            numbers = np.arange(start, start + _ORDERS_AT_ONCE) + 1
-            yield from np.asarray(_orders(key, numbers, size))[: count - start]
-
-    sample = utterances_of(language, meanings)
-    both = distances.between_meanings(sample, None), distances.between_signals(sample, "hamming")
-    test = structure.structure(np.arange(size), both, True, structure.Shuffles(size, count, orders), seed)
-    return MantelTest(topographic_similarity(language, seed), test.mantel_p)
+    language = as_language(language)
+    comparison = Comparison(utterances_of(language), permutations=permutations, seed=seed)
+    test = comparison.structure(np.arange(len(language.signals)))
+    return MantelTest(test.topographic_similarity, test.mantel_p)
 
 
 def stability(first: LanguageLike, second: LanguageLike) -> float:
@@ -156,18 +132,13 @@ def fact_word_map(language: LanguageLike) -> np.ndarray:
     A many-valued language has a row for each value of each fact, and a column for each symbol of each word.
     """
     language = as_language(language)
-    counts = symbol_counts(language)
+    counts = np.asarray(_from_counts(language.signals, _spaces(language), jax.numpy.asarray))
     given_value = (counts / counts.sum(3, keepdims=True)).astype(np.float32)
     return (
         given_value[:, 1, :, 1]
         if language.is_binary
         else given_value.reshape(language.n * language.values, -1)
     )
-
-
-def symbol_counts(language: Language) -> np.ndarray:
-    """How many meanings have each value of each fact with each symbol of each word."""
-    return np.asarray(_from_counts(language.signals, _spaces(language), jax.numpy.asarray))
 
 
 def _spaces(language: Language) -> tuple[Symbols, Symbols]:
@@ -183,7 +154,3 @@ def _agreement(first: np.ndarray, second: np.ndarray) -> float:
 def _count_measure(language: LanguageLike, measure: Callable[[Counts], jax.Array]) -> float:
     language = as_language(language)
     return float(_from_counts(language.signals, _spaces(language), measure))
-
-
-def _key(seed: int) -> jax.Array:
-    return jax.random.key(np.uint32(whole("seed", seed, 0, structure.LARGEST_SEED)))

@@ -1,24 +1,36 @@
-"""How far signals mirror meanings: the correlation of their distances, and its Mantel test."""
+"""How far signals mirror meanings: their distances, the Mantel test of those, and disentanglement."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import math
+import numbers
+import operator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from rapidfuzz import process
+from rapidfuzz.distance import Hamming, Levenshtein
 
+from ilm_jax.errors import SettingError
 from ilm_jax.iterated import field_measures
+from ilm_jax.languages.utterances import Fact, Utterances
+from ilm_jax.settings import impossible, one_of, whole
 
-MOST_PERMUTATIONS = 10**6
-LARGEST_SEED = 2**32 - 1
 MOST_FOR_MANTEL = 2**10
+_SIGNAL_DISTANCES: dict[str, Callable[..., float]] = {
+    "edit": Levenshtein.normalized_distance,
+    "raw_edit": Levenshtein.distance,
+    "hamming": Hamming.distance,
+}
 _MOST_PLACES_KEPT = 2**23
-_MOST_CELLS_AT_ONCE = 2**20
-# Sums of the same fractions, taken in another order, differ by less than this share.
+_AT_ONCE = 2**16
+"""How many numbers are worked on together, where all of them would not fit in the processor's cache."""
 _ROUNDING = 1e-12
+"""Sums of the same fractions, taken in another order, differ by less than this share."""
 
 Pairs: TypeAlias = tuple[np.ndarray, np.ndarray]
-Distance: TypeAlias = Callable[[np.ndarray, Pairs], np.ndarray]
-"""Given some rows of a table, and pairs of places among those rows, the distance within each pair."""
+UsersDistance: TypeAlias = Callable[..., float]
+"""A function of two signals, or of two meanings."""
 
 
 class Structure(NamedTuple):
@@ -27,71 +39,140 @@ class Structure(NamedTuple):
     mantel_p: float = 1.0
 
 
-class Shuffles:
-    """Ways to deal the signals of `size` rows among them afresh. Groups of that size can share them."""
+class Comparison:
+    """Compares a table's meanings with its signals, by the choices that `score` documents.
 
-    def __init__(self, size: int, count: int, orders: Callable[[], Iterator[np.ndarray]]):
-        self.size, self.count, self._orders = size, count, orders
-        self.pairs: Pairs = np.triu_indices(size, 1)
-
-    @classmethod
-    def seeded(cls, size: int, count: int, seed: int) -> "Shuffles":
-        def orders() -> Iterator[np.ndarray]:
-            rng = np.random.default_rng(seed)
-            return (rng.permutation(size) for _ in range(count))
-
-        return cls(size, count, orders)
-
-    def products(self, fixed: np.ndarray, dealt: np.ndarray) -> np.ndarray:
-        """For each shuffle, the sum over pairs of one distance times the other, with that one shuffled."""
-        square = self._square(dealt)
-        if self.count * len(fixed) <= _MOST_PLACES_KEPT:
-            return np.vecdot(square.take(self._places), fixed)
-        upper = np.triu(self._square(fixed))
-        return np.array([np.einsum("ij,ij", upper, square[order].take(order, 1)) for order in self._orders()])
-
-    @functools.cached_property
-    def _places(self) -> np.ndarray:
-        """Where in a square of distances each shuffle finds each pair."""
-        orders = np.array(list(self._orders()), np.intp)
-        return orders.take(self.pairs[0], 1) * self.size + orders.take(self.pairs[1], 1)
-
-    def _square(self, distances: np.ndarray) -> np.ndarray:
-        square = np.zeros((self.size, self.size))
-        square[self.pairs] = distances
-        return square + square.T
-
-
-def structure(
-    rows: np.ndarray, distances: Sequence[Distance], ranked: bool, shuffles: Shuffles, seed: int
-) -> Structure:
-    """Of some rows, given the distances between meanings and between signals.
-
-    Where the shuffles are of fewer rows, the Mantel test takes a seeded sample of that many.
+    A distance takes some rows of the table, and pairs of places among those rows.
     """
-    if len(rows) < 3:
-        return Structure()
 
-    def scored(rows: np.ndarray, pairs: Pairs) -> list[np.ndarray]:
-        return [_standard_scores(distance(rows, pairs), ranked) for distance in distances]
+    def __init__(
+        self,
+        utterances: Utterances,
+        distance: str | UsersDistance = "hamming",
+        meaning_distance: UsersDistance | None = None,
+        correlation: str = "spearman",
+        permutations: int = 999,
+        seed: int = 0,
+    ):
+        if meaning_distance is not None and not callable(meaning_distance):
+            raise impossible("meaning_distance", meaning_distance, "a function of two meanings")
+        self.utterances, self.meaning_distance = utterances, meaning_distance
+        self.distance = distance if callable(distance) else one_of("distance", distance, _SIGNAL_DISTANCES)
+        self.ranked = one_of("correlation", correlation, ("spearman", "pearson")) == "spearman"
+        self.permutations = whole("permutations", permutations, 1, 10**6)
+        self.seed = whole("seed", seed, 0, 2**32 - 1)
+        self._shuffles = _Shuffles(0, 0, 0)
 
-    if len(rows) == shuffles.size:
-        return _mantel_test(shuffles, *scored(rows, shuffles.pairs))
-    rng = np.random.default_rng(seed)
-    test = _mantel_test(shuffles, *scored(rng.choice(rows, shuffles.size, replace=False), shuffles.pairs))
-    return test._replace(topographic_similarity=_correlation(*scored(rows, _pairs(len(rows), rng))))
+    def structure(self, rows: np.ndarray) -> Structure:
+        """The Mantel test. Of many rows it takes a seeded sample, though the similarity is of them all."""
+        if len(rows) <= MOST_FOR_MANTEL:
+            return self._mantel_test(rows)
+        test = self._mantel_test(
+            np.random.default_rng(self.seed).choice(rows, MOST_FOR_MANTEL, replace=False)
+        )
+        return test._replace(topographic_similarity=self.similarity(rows))
+
+    def similarity(self, rows: np.ndarray) -> float:
+        """Topographic similarity: the correlation of the two distances, over all pairs or a seeded sample."""
+        if len(rows) <= field_measures.MOST_FOR_ALL_PAIRS:
+            return _correlation(*self._standard_scores(rows, np.triu_indices(len(rows), 1)))
+        rng = np.random.default_rng(self.seed)
+        rng.choice(rows, MOST_FOR_MANTEL, replace=False)  # The Mantel test's sample comes first.
+        first = rng.integers(len(rows), size=field_measures.SAMPLED_PAIRS)
+        second = (first + rng.integers(1, len(rows), len(first))) % len(rows)
+        return _correlation(*self._standard_scores(rows, (first, second)))
+
+    def between_meanings(self, rows: np.ndarray, pairs: Pairs) -> np.ndarray:
+        facts = self.utterances.facts
+        if self.meaning_distance is None:
+            return _total(_between_values(fact, rows, pairs) for fact in facts)
+        _, first, codes = np.unique(self.utterances.meanings[rows], return_index=True, return_inverse=True)
+        meanings = [tuple(fact.values[fact.codes[row]] for fact in facts) for row in rows[first]]
+        return _users_distances("meaning_distance", self.meaning_distance, meanings, codes, pairs)
+
+    def between_signals(self, rows: np.ndarray, pairs: Pairs) -> np.ndarray:
+        signals, (first, second) = self.utterances.signals[rows], pairs
+        if callable(self.distance):
+            distinct, codes = np.unique(signals, return_inverse=True)
+            items = [tuple(f) if isinstance(f, list) else f for f in self.utterances.forms[distinct].tolist()]
+            return _users_distances("distance", self.distance, items, codes, pairs)
+        scorer, forms = _SIGNAL_DISTANCES[self.distance], self.utterances.forms[signals]
+        if forms.ndim == 2 and self.distance == "hamming":
+            return _total(word.take(first) != word.take(second) for word in forms.T)
+        if len(forms) ** 2 <= 4 * len(first):
+            every = forms.tolist()
+            return process.cdist(every, every, scorer=scorer, dtype=np.float64)[first, second]
+        parts = ((forms[first[part]].tolist(), forms[second[part]].tolist()) for part in _parts(len(first)))
+        return np.concatenate([process.cpdist(*part, scorer=scorer, dtype=np.float64) for part in parts])
+
+    def _standard_scores(self, rows: np.ndarray, pairs: Pairs) -> list[np.ndarray]:
+        distances = (self.between_meanings, self.between_signals)
+        return [_standardised(distance(rows, pairs), self.ranked) for distance in distances]
+
+    def _mantel_test(self, rows: np.ndarray) -> Structure:
+        """The p-value is one-sided, and counts the language itself among the shuffles."""
+        if len(rows) < 3:
+            return Structure()
+        if self._shuffles.size != len(rows):
+            self._shuffles = _Shuffles(len(rows), self.permutations, self.seed)
+        meanings, signals = self._standard_scores(rows, self._shuffles.pairs)
+        if not (meanings.any() and signals.any()):
+            return Structure()
+        observed, chance = _correlation(meanings, signals), self._shuffles.correlations(meanings, signals)
+        spread = chance.std()
+        z = float((observed - chance.mean()) / spread) if spread > _ROUNDING else 0.0
+        as_high = int((chance >= observed - _ROUNDING).sum())
+        return Structure(observed, z, (as_high + 1) / (len(chance) + 1))
 
 
-def disentanglement(facts: np.ndarray, words: np.ndarray) -> float:
-    """Positional disentanglement, from a row of values for each fact and a row of symbols for each word."""
+class _Shuffles:
+    """Ways to deal the signals of `size` rows among them afresh. Groups of that size share them."""
+
+    def __init__(self, size: int, count: int, seed: int):
+        self.size, self._count, self._seed = size, count, seed
+        self.pairs: Pairs = np.triu_indices(size, 1)
+        self._places = None
+        """If few enough to keep: where in a square of distances each shuffle finds each pair."""
+        if 0 < count * len(self.pairs[0]) <= _MOST_PLACES_KEPT:
+            orders = np.array(list(self._orders()))
+            self._places = orders.take(self.pairs[0], 1) * size + orders.take(self.pairs[1], 1)
+
+    def correlations(self, meanings: np.ndarray, signals: np.ndarray) -> np.ndarray:
+        """For each shuffle, from the standard scores of each pair's two distances."""
+        fixed, dealt = np.zeros((2, self.size, self.size))
+        dealt[self.pairs] = dealt.T[self.pairs] = signals
+        if self._places is not None:
+            return np.vecdot(dealt.take(self._places), meanings) / len(meanings)
+        fixed[self.pairs] = meanings
+        # A band of rows at a time, leaving out the zeros below the diagonal.
+        bands = [(band, fixed[band, band.start :].copy()) for band in _parts(self.size, self.size)]
+        sums = [
+            sum(
+                np.einsum("ij,ij", part, dealt[order[band]].take(order[band.start :], 1))
+                for band, part in bands
+            )
+            for order in self._orders()
+        ]
+        return np.array(sums) / len(meanings)
+
+    def _orders(self) -> Iterator[np.ndarray]:
+        rng = np.random.default_rng(self._seed)
+        return (rng.permutation(self.size) for _ in range(self._count))
+
+
+def disentanglement(utterances: Utterances, rows: np.ndarray) -> float:
+    """Positional disentanglement, which is NaN unless the signals have one length."""
+    if not len(rows):
+        return 0.0
+    if np.ptp(utterances.lengths(rows)):
+        return np.nan
+    words = utterances.words(rows)[0]
     # Given a fact that never varies, a word's entropy is simply H(word).
-    facts = np.concatenate([np.zeros_like(facts[:1]), facts])
+    facts = np.array([np.zeros(len(rows), np.uint8), *(fact.codes[rows] for fact in utterances.facts)])
     fact, word = np.divmod(np.arange(len(facts) * len(words)), len(words))
-    at_once = max(1, _MOST_CELLS_AT_ONCE // words.shape[1])
-    blocks = [slice(start, start + at_once) for start in range(0, len(fact), at_once)]
-    entropies = [_conditional_entropies(facts[fact[block]], words[word[block]]) for block in blocks]
-    table = np.concatenate(entropies).reshape(len(facts), -1)
-    return float(field_measures.disentanglement(table[0], table[1:]))
+    parts = [_conditional_entropies(facts[fact[i]], words[word[i]]) for i in _parts(len(fact), len(rows))]
+    entropies = np.concatenate(parts).reshape(len(facts), -1)
+    return float(field_measures.disentanglement(entropies[0], entropies[1:]))
 
 
 def _conditional_entropies(facts: np.ndarray, words: np.ndarray) -> np.ndarray:
@@ -105,40 +186,54 @@ def _conditional_entropies(facts: np.ndarray, words: np.ndarray) -> np.ndarray:
     return np.bincount(row_and_value // values, terms)
 
 
-def _pairs(size: int, rng: np.random.Generator) -> Pairs:
-    if size <= field_measures.MOST_FOR_ALL_PAIRS:
-        first, second = np.triu_indices(size, 1)
-        return first.astype(np.int32), second.astype(np.int32)
-    first = rng.integers(size, size=field_measures.SAMPLED_PAIRS)
-    return first, (first + rng.integers(1, size, len(first))) % size
+def _between_values(fact: Fact, rows: np.ndarray, pairs: Pairs) -> np.ndarray:
+    codes = fact.codes[rows]
+    if fact.kind == "plain":
+        return codes.take(pairs[0]) != codes.take(pairs[1])
+    values = np.asarray(fact.values, float)
+    gap = abs(values[codes][pairs[0]] - values[codes][pairs[1]])
+    return np.minimum(gap, 360 - gap) / 180 if fact.kind == "circular" else gap / (np.ptp(values) or 1)
 
 
-def _standard_scores(distances: np.ndarray, ranked: bool) -> np.ndarray:
-    order = distances.argsort()
-    levels, counts = _ties(distances[order] / (abs(distances).max() or 1))
-    values = field_measures.mean_ranks(counts) if ranked else levels
-    scores = np.empty(len(distances))
-    scores[order] = field_measures.standardised(values, counts).repeat(counts)
-    return scores
+def _users_distances(
+    setting: str, function: UsersDistance, items: list, codes: np.ndarray, pairs: Pairs
+) -> np.ndarray:
+    """Calls the function once for each distinct pair of items. `codes` says which item each row has."""
+
+    def checked(pair: int) -> float:
+        one, other = (items[code] for code in divmod(pair, len(items)))
+        value = function(one, other)
+        if not isinstance(value, numbers.Real | np.bool_) or not math.isfinite(value):
+            raise SettingError(
+                f"`{setting}` gave {value!r} for {one!r} and {other!r}: return a finite number."
+            )
+        return float(value)
+
+    distinct, inverse = np.unique(codes[pairs[0]] * len(items) + codes[pairs[1]], return_inverse=True)
+    return np.fromiter(map(checked, map(int, distinct)), float, len(distinct))[inverse]
 
 
-def _ties(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct values among ascending ones, and how many times each occurs."""
-    bounds = np.flatnonzero(np.concatenate([[True], ordered[1:] - ordered[:-1] > _ROUNDING, [True]]))
-    return ordered[bounds[:-1]], bounds[1:] - bounds[:-1]
+def _standardised(distances: np.ndarray, ranked: bool) -> np.ndarray:
+    """The distances or their ranks, with a mean of 0 and a variance of 1. Rounding breaks no tie."""
+    ascending, scale = np.sort(distances), abs(distances).max() or 1
+    is_new = ascending[1:] - ascending[:-1] > _ROUNDING * scale
+    bounds = np.flatnonzero(np.concatenate([[True], is_new, [True]]))
+    levels, counts = ascending[bounds[:-1]], bounds[1:] - bounds[:-1]
+    scores = field_measures.standardised(
+        field_measures.mean_ranks(counts) if ranked else levels / scale, counts
+    )
+    return scores[levels[1:].searchsorted(distances, "right")]
+
+
+def _total(parts: Iterator[np.ndarray]) -> np.ndarray:
+    return functools.reduce(operator.iadd, parts, next(parts).astype(float))
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:
     return min(1.0, max(-1.0, float(np.einsum("p,p", first, second)) / len(first)))
 
 
-def _mantel_test(shuffles: Shuffles, meanings: np.ndarray, signals: np.ndarray) -> Structure:
-    """The p-value is one-sided, and counts the language itself among the shuffles."""
-    if not (meanings.any() and signals.any()):
-        return Structure()
-    observed = _correlation(meanings, signals)
-    chance = shuffles.products(meanings, signals) / len(meanings)
-    spread = chance.std()
-    z = float((observed - chance.mean()) / spread) if spread > _ROUNDING else 0.0
-    as_high = int((chance >= observed - _ROUNDING).sum())
-    return Structure(observed, z, (as_high + 1) / (shuffles.count + 1))
+def _parts(count: int, width: int = 1) -> list[slice]:
+    """Cuts up so many items, each of `width` numbers."""
+    step = max(1, _AT_ONCE // width)
+    return [slice(start, start + step) for start in range(0, count, step)]

@@ -1,46 +1,43 @@
 """Scoring any language: an experimenters' table, group by group, or a simulated one."""
 
 import contextlib
-import functools
 import os
-from collections.abc import Sequence
+import re
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ilm_jax.errors import LanguageError, SettingError, tell
-from ilm_jax.languages import distances, files, structure
-from ilm_jax.languages.distances import UsersDistance
-from ilm_jax.languages.frames import sheet_of
-from ilm_jax.languages.groups import Group, split
-from ilm_jax.languages.sheets import Sheet, naming_file, read_sheet
+from ilm_jax.languages import cells
+from ilm_jax.languages.files import read_language
+from ilm_jax.languages.reader import FilePath, naming_file, read_table
+from ilm_jax.languages.structure import MOST_FOR_MANTEL, Comparison, UsersDistance, disentanglement
 from ilm_jax.languages.table import Language
 from ilm_jax.languages.utterances import (
+    BLANK,
     Names,
     Utterances,
+    combined,
+    language_columns,
     listed,
-    name_and_kind,
+    named_columns,
+    refuse_repeats,
     utterances_in,
     utterances_of,
 )
-from ilm_jax.settings import impossible, one_of, whole
-
-CORRELATIONS = ("spearman", "pearson")
 
 
-class Method(NamedTuple):
-    """The user's choices, checked."""
-
-    distance: str | UsersDistance
-    meaning_distance: UsersDistance | None
-    ranked: bool
-    permutations: int
-    seed: int
+class Group(NamedTuple):
+    rows: np.ndarray
+    """Those with a response, ordered by meaning and signal, so that the file's order cannot matter."""
+    blank_rows: np.ndarray
+    rows_before: np.ndarray
+    """The rows of the group before it in its chain, if there is one."""
 
 
 def score(
-    table: pd.DataFrame | Language | str | os.PathLike[str],
+    table: pd.DataFrame | Language | FilePath,
     meaning: Names | None = None,
     signal: Names | None = None,
     *,
@@ -72,68 +69,21 @@ def score(
     >>> score(words, meaning="shape,size", signal="word")["topographic_similarity"].round(3).item()
     0.707
     """
-    named = files.named_columns(meaning, signal)
-    method = Method(
-        distance if callable(distance) else _distance_name(distance, "edit" if named else "hamming"),
-        meaning_distance,
-        one_of("correlation", correlation, CORRELATIONS) == "spearman",
-        whole("permutations", permutations, 1, structure.MOST_PERMUTATIONS),
-        whole("seed", seed, 0, structure.LARGEST_SEED),
-    )
-    if meaning_distance is not None and not callable(meaning_distance):
-        raise impossible("meaning_distance", meaning_distance, "a function of two meanings")
-    by, along = _grouping(by, along)
+    named, (by, along) = named_columns(meaning, signal), _grouping(by, along)
+    distance = ("edit" if named else "hamming") if distance is None else distance
+    choices = distance, meaning_distance, correlation, permutations, seed
     if isinstance(table, str | os.PathLike) and not (named or by):
-        table = files.read_language(table)
+        table = read_language(table)
     if isinstance(table, Language):
         if named or by:
             raise SettingError("A Language has no columns: drop `meaning`, `signal`, `by` and `along`.")
         rows = np.arange(len(table.signals))
-        return pd.DataFrame(_measure(utterances_of(table, rows), [Group(rows, rows[:0], {})], method))
+        return _measure(Comparison(utterances_of(table), *choices), [Group(rows, rows[:0], rows[:0])])
     if not isinstance(table, pd.DataFrame | str | os.PathLike):
         raise LanguageError(f"Cannot score a {type(table).__name__}: give a DataFrame, a path or a Language.")
     with contextlib.nullcontext() if isinstance(table, pd.DataFrame) else naming_file(table):
-        return _score_table(table, named, by, along, method)
-
-
-def _score_table(
-    table: pd.DataFrame | str | os.PathLike[str],
-    named: tuple[list[str], list[str]] | None,
-    by: list[str],
-    along: str | None,
-    method: Method,
-) -> pd.DataFrame:
-    def choose(header: Sequence[str]) -> list[str]:
-        meaning, signal = named or files.language_columns(header)
-        return [*(name_and_kind(text)[0] for text in meaning), *signal, *by]
-
-    sheet = sheet_of(table, choose) if isinstance(table, pd.DataFrame) else read_sheet(table, choose)
-    meaning, signal = named or files.language_columns(list(sheet.columns))
-    utterances = utterances_in(sheet, meaning, signal, named is not None)
-    groups = split(sheet, utterances, by, along)
-    for before, group in zip([groups[0], *groups], groups, strict=False):
-        if along is not None:
-            remedy = "`along` compares one signal for each, so keep one, or add a column to `by`"
-            utterances.refuse_repeats(group.every_row, sheet, remedy)
-        if method.distance == "hamming":
-            compared = np.concatenate([group.rows, before.rows]) if group.follows else group.rows
-            utterances.refuse_unequal_lengths(
-                compared, sheet, "use `distance=edit`, since hamming needs one length"
-            )
-    scores = pd.DataFrame(_measure(utterances, groups, method))
-    if along is not None:
-        scores = scores.join(pd.DataFrame(_transmission(utterances, groups, method)))
-    # A group's column keeps its name, unless a measure has it.
-    titles = {name: name + "_group" * (name in scores) for name in by}
-    for place, name in enumerate(by):
-        scores.insert(place, titles[name], _labels(sheet, groups, name))
-    if along is not None:
-        scores.attrs["along"] = titles[along]
-    return scores
-
-
-def _distance_name(distance: str | None, default: str) -> str:
-    return one_of("distance", default if distance is None else distance, distances.SIGNAL_DISTANCES)
+        table = read_table(table, lambda header: (named or language_columns(header)).names + by)
+        return _score_groups(table, Comparison(utterances_in(table, named), *choices), by, along)
 
 
 def _grouping(by: Names | None, along: str | None) -> tuple[list[str], str | None]:
@@ -146,66 +96,96 @@ def _grouping(by: Names | None, along: str | None) -> tuple[list[str], str | Non
     return names + [along] * (along not in names), along
 
 
-def _labels(sheet: Sheet, groups: list[Group], name: str) -> "pd.Series | list[str]":
-    if name not in sheet.originals:
-        return [group.labels[name] for group in groups]
-    return sheet.originals[name].iloc[[group.every_row[0] for group in groups]].reset_index(drop=True)
-
-
-def _measure(utterances: Utterances, groups: list[Group], method: Method) -> list[dict[str, float]]:
-    both_distances = (
-        distances.between_meanings(utterances, method.meaning_distance),
-        distances.between_signals(utterances, method.distance),
+def _score_groups(
+    table: pd.DataFrame, comparison: Comparison, by: list[str], along: str | None
+) -> pd.DataFrame:
+    utterances = comparison.utterances
+    columns = {name: (_generations if name == along else cells.levels)(table[name]) for name in by}
+    chains = keys = combined(
+        [np.zeros(len(table), int), *(columns[name].codes for name in by if name != along)]
     )
-    shuffles_of = functools.lru_cache(1)(
-        lambda size: structure.Shuffles.seeded(size, method.permutations, method.seed)
-    )
+    if along is not None:
+        keys = combined([chains, columns[along].codes])
+        refuse_repeats(
+            table,
+            combined([keys, utterances.meanings]),
+            lambda row: utterances.describe(fact.codes[row] for fact in utterances.facts),
+            "`along` compares one signal for each, so keep one, or add a column to `by`",
+        )
+    groups = _split(utterances, keys, chains)
+    if comparison.distance == "hamming":
+        for group in groups:
+            compared = np.concatenate([group.rows, group.rows_before])
+            utterances.require_one_length(
+                table, compared, "use `distance=edit`, since hamming needs one length"
+            )
 
+    scores = _measure(comparison, groups)
+    if along is not None:
+        scores = scores.join(pd.DataFrame([_transmission(comparison, group) for group in groups]))
+    # A group's column keeps its name, unless a measure has it.
+    titles = {name: name + "_group" * (name in scores) for name in by}
+    first_rows = np.unique(keys, return_index=True)[1]
+    for place, (name, (values, codes)) in enumerate(columns.items()):
+        scores.insert(place, titles[name], values.iloc[codes[first_rows]].reset_index(drop=True))
+    if along is not None:
+        scores.attrs["along"] = titles[along]
+    return scores
+
+
+def _generations(column: pd.Series) -> cells.Levels:
+    levels = cells.levels(column)
+    if getattr(column.dtype, "ordered", False):
+        return levels.by(levels.values.cat.codes)
+    if cells.are_numbers(labels := cells.texts(levels.values)):
+        return levels.by(cells.numbers(levels.values))
+    if len({re.sub(r"\d+", "", label) for label in labels}) > 1:
+        order = ", ".join(labels[:12]) + ", ..." * (len(labels) > 12)
+        tell(f"{column.name} is text, so its order is alphabetical: {order}. Number it for another order.")
+    return levels
+
+
+def _split(utterances: Utterances, keys: np.ndarray, chains: np.ndarray) -> list[Group]:
+    """A group for each key, in order."""
+    ordered = np.lexsort((utterances.signals, utterances.meanings, keys))
+    groups: list[Group] = []
+    last_chain = None
+    for rows in np.split(ordered, np.flatnonzero(np.diff(keys[ordered])) + 1):
+        blank, chain = utterances.signals[rows] == BLANK, chains[rows[0]]
+        groups.append(Group(rows[~blank], rows[blank], groups[-1].rows if chain == last_chain else rows[:0]))
+        last_chain = chain
+    return groups
+
+
+def _measure(comparison: Comparison, groups: list[Group]) -> pd.DataFrame:
     def measure(group: Group) -> dict[str, float]:
         rows = group.rows
-        shuffles = shuffles_of(min(len(rows), structure.MOST_FOR_MANTEL))
         return {
             "size": len(rows),
             "blank": len(group.blank_rows),
-            "expressivity": len(np.unique(utterances.signals[rows])) / max(len(rows), 1),
-            **structure.structure(rows, both_distances, method.ranked, shuffles, method.seed)._asdict(),
-            "positional_disentanglement": _disentanglement(utterances, rows),
+            "expressivity": len(np.unique(comparison.utterances.signals[rows])) / max(len(rows), 1),
+            **comparison.structure(rows)._asdict(),
+            "positional_disentanglement": disentanglement(comparison.utterances, rows),
         }
 
-    if any(len(group.rows) > structure.MOST_FOR_MANTEL for group in groups):
-        tell(f"In a larger group, the Mantel test is of {structure.MOST_FOR_MANTEL:,} sampled rows.")
+    if any(len(group.rows) > MOST_FOR_MANTEL for group in groups):
+        tell(f"In a larger group, the Mantel test is of {MOST_FOR_MANTEL:,} sampled rows.")
     # In order of size, so that groups of one size share their shuffles.
     by_size = sorted(range(len(groups)), key=lambda place: len(groups[place].rows))
     measured = {place: measure(groups[place]) for place in by_size}
-    return [measured[place] for place in range(len(groups))]
+    return pd.DataFrame([measured[place] for place in range(len(groups))])
 
 
-def _disentanglement(utterances: Utterances, rows: np.ndarray) -> float:
-    if not len(rows):
-        return 0.0
-    if np.ptp(utterances.lengths(rows)):
-        return np.nan
-    facts = np.array([fact.codes[rows] for fact in utterances.facts])
-    return structure.disentanglement(facts, utterances.words(rows)[0])
-
-
-def _transmission(utterances: Utterances, groups: list[Group], method: Method) -> list[dict[str, float]]:
-    """Each group against the one before, over the meanings to which both gave a signal."""
-    distance = distances.between_signals(utterances, method.distance)
-
-    def compare(before: Group, group: Group) -> dict[str, float]:
-        taught = before.rows if group.follows else group.rows[:0]
-        _, first, second = np.intersect1d(
-            utterances.meanings[taught], utterances.meanings[group.rows], True, return_indices=True
-        )
-        if not len(first):
-            return {"compared": 0, "stability": np.nan, "transmission_error": np.nan}
-        rows, pairs = np.concatenate([taught, group.rows]), (first, len(taught) + second)
-        signals = utterances.signals[rows]
-        return {
-            "compared": len(first),
-            "stability": np.mean(signals[pairs[0]] == signals[pairs[1]]),
-            "transmission_error": distance(rows, pairs).mean(),
-        }
-
-    return list(map(compare, [groups[0], *groups], groups))
+def _transmission(comparison: Comparison, group: Group) -> dict[str, float]:
+    """A group against the one before, over the meanings to which both gave a signal."""
+    meanings, before = comparison.utterances.meanings, group.rows_before
+    _, first, second = np.intersect1d(meanings[before], meanings[group.rows], True, return_indices=True)
+    if not len(first):
+        return {"compared": 0, "stability": np.nan, "transmission_error": np.nan}
+    rows, pairs = np.concatenate([before, group.rows]), (first, len(before) + second)
+    signals = comparison.utterances.signals[rows]
+    return {
+        "compared": len(first),
+        "stability": np.mean(signals[pairs[0]] == signals[pairs[1]]),
+        "transmission_error": comparison.between_signals(rows, pairs).mean(),
+    }

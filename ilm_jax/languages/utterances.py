@@ -1,24 +1,39 @@
-"""An experimenters' table: a row for each utterance, with columns for its meaning and its signal."""
+"""A table in which each row is an utterance: some columns give its meaning, and others its signal."""
 
-import functools
 import itertools
-import unicodedata
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from ilm_jax.errors import LanguageError, SettingError
 from ilm_jax.languages import cells
-from ilm_jax.languages.sheets import Sheet
 from ilm_jax.languages.table import Language, digits_of
 
-KINDS = ("circular", "numeric")
 BLANK = -1
+_FACT_KINDS = ("circular", "numeric")
 _LISTS = (list, tuple, np.ndarray)
+_FACT = re.compile(r"(?:#\s*)?(?:fact|f|meaning|m)[ _.]?(\d+)", re.IGNORECASE)
+_WORD = re.compile(r"(?:#\s*)?(?:word|w|signal|s)[ _.]?(\d+)", re.IGNORECASE)
 
 Names: TypeAlias = str | Sequence[str]
 """Some columns, as a list or with commas between them."""
+
+
+class Columns(NamedTuple):
+    """Where a table keeps its meanings and its signals. A name may end in a kind, as Size:numeric does."""
+
+    meaning: list[str]
+    signal: list[str]
+
+    @property
+    def names(self) -> list[str]:
+        return [*(_name_and_kind(text)[0] for text in self.meaning), *self.signal]
+
+
+DIGIT_STRINGS = Columns(["meaning"], ["signal"])
 
 
 class Fact(NamedTuple):
@@ -51,81 +66,76 @@ class Utterances(NamedTuple):
         forms = self.forms[self.signals[rows]]
         if forms.ndim == 2:
             return forms.T, []
-        spoken = list(itertools.chain.from_iterable(forms))
-        symbols = sorted(set(spoken))
-        code_of = {symbol: code for code, symbol in enumerate(symbols)}
-        codes = np.fromiter(map(code_of.__getitem__, spoken), np.int32, len(spoken))
-        return codes.reshape(len(rows), -1).T, symbols
+        codes, symbols = pd.factorize(np.fromiter(itertools.chain.from_iterable(forms), object), sort=True)
+        return codes.reshape(len(rows), -1).T, list(symbols)
 
-    def describe(self, codes: Sequence[int]) -> str:
+    def describe(self, codes: Iterable[int]) -> str:
         """The meaning whose facts have these codes, for a message."""
-        return ", ".join(
-            f"{fact.name}={fact.values[code]}" for fact, code in zip(self.facts, codes, strict=True)
-        )
+        parts = (f"{fact.name}={fact.values[code]}" for fact, code in zip(self.facts, codes, strict=True))
+        return f"({', '.join(parts)})"
 
-    def refuse_repeats(self, rows: np.ndarray, sheet: Sheet, remedy: str) -> None:
-        rows = np.sort(rows)
-        _, first, inverse = np.unique(self.meanings[rows], return_index=True, return_inverse=True)
-        if len(first) < len(rows):
-            earlier = rows[first[inverse]]
-            place = np.argmax(earlier != rows)
-            meaning = self.describe([fact.codes[rows[place]] for fact in self.facts])
-            raise LanguageError(
-                f"{sheet.where(rows[place])} repeats the meaning of {sheet.where(earlier[place])} "
-                f"({meaning}): {remedy}."
-            )
-
-    def refuse_unequal_lengths(self, rows: np.ndarray, sheet: Sheet, remedy: str) -> None:
+    def require_one_length(self, table: pd.DataFrame, rows: np.ndarray, remedy: str) -> None:
         lengths = self.lengths(rows)
         usual = np.bincount(lengths, minlength=1).argmax()
         if (lengths != usual).any():
             row = rows[lengths != usual].min()
             form = self.forms[self.signals[row]]
             raise LanguageError(
-                f"{sheet.where(row)}: the signal {form[:40]!r} has length {len(form)}, "
+                f"{cells.where(table, row)}: the signal {form[:40]!r} has length {len(form)}, "
                 f"where others have {usual}: {remedy}."
             )
 
 
 def listed(setting: str, names: Names | None) -> list[str]:
-    """The names of some columns."""
-    if names is None:
-        return []
-    parts = names.split(",") if isinstance(names, str) else names
+    parts = [] if names is None else names.split(",") if isinstance(names, str) else names
     result = [name for part in parts if (name := str(part).strip())]
-    if len({name_and_kind(name)[0].casefold() for name in result}) < len(result):
+    if len({_name_and_kind(name)[0].casefold() for name in result}) < len(result):
         raise SettingError(f"`{setting}={','.join(result)}` names a column twice: name each once.")
     return result
 
 
-def name_and_kind(text: str) -> tuple[str, str]:
-    """
-    >>> name_and_kind("Angle:circular"), name_and_kind("Q1:shape")
-    (('Angle', 'circular'), ('Q1:shape', 'plain'))
-    """
-    name, _, kind = text.rpartition(":")
-    kind = kind.strip().lower()
-    return (name.strip(), kind) if name and kind in KINDS else (text, "plain")
+def named_columns(meaning: Names | None, signal: Names | None) -> Columns | None:
+    """The columns that the user named, if any."""
+    named = Columns(listed("meaning", meaning), listed("signal", signal))
+    if any(named) and not all(named):
+        raise SettingError("`meaning` and `signal` go together: name the columns of both.")
+    return named if all(named) else None
 
 
-def utterances_in(
-    sheet: Sheet, meaning: Sequence[str], signal: Sequence[str], named: bool = True
-) -> Utterances:
-    """`named` is whether the user chose the columns. If not, they are a language file's."""
-    facts = [_fact(sheet, *name_and_kind(text)) for text in meaning]
-    if [(fact.name.lower(), fact.kind) for fact in facts] == [("meaning", "plain")]:
-        is_bits = not any(cell.strip("01") for cell in sheet.columns[facts[0].name])
-        facts = _digits(facts[0], sheet) if is_bits or not named else facts
-    return Utterances(facts, combined([fact.codes for fact in facts]), *_signals(sheet, signal))
+def language_columns(header: Iterable[str]) -> Columns:
+    """Those of a language file: two strings of digits, or else a column for each fact and each word."""
+    has_strings = {"meaning", "signal"} <= set(map(str.lower, header))
+    columns = numbered_columns(header)
+    return columns if all(columns) and not has_strings else DIGIT_STRINGS
 
 
-def utterances_of(language: Language, meanings: np.ndarray) -> Utterances:
-    """A row for each of some meanings of a simulated language."""
-    digits = digits_of(meanings, language.n, language.values).T
+def numbered_columns(header: Iterable[str]) -> Columns:
+    """Those with names such as fact1 and word1, in the order of their numbers."""
+
+    def matching(form: re.Pattern[str]) -> list[str]:
+        numbers = {name: int(match[1]) for name in header if (match := form.fullmatch(name))}
+        return sorted(numbers, key=numbers.__getitem__)
+
+    return Columns(matching(_FACT), matching(_WORD))
+
+
+def utterances_in(table: pd.DataFrame, named: Columns | None) -> Utterances:
+    """If no columns are named, they are those of a language file."""
+    meaning, signal = named or language_columns(table.columns)
+    facts = [_fact(table[name], kind) for name, kind in map(_name_and_kind, meaning)]
+    is_one_string = [text.lower() for text in meaning] == DIGIT_STRINGS.meaning
+    if is_one_string and not (named and any(str(value).strip("01") for value in facts[0].values)):
+        facts = _fact_for_each_digit(table[meaning[0]])
+    return Utterances(facts, combined([fact.codes for fact in facts]), *_signals(table[signal]))
+
+
+def utterances_of(language: Language) -> Utterances:
+    meanings = np.arange(len(language.signals))
     facts = [
-        Fact(f"fact{place}", "plain", range(language.values), row) for place, row in enumerate(digits, 1)
+        Fact(f"fact{place}", "plain", range(language.values), row)
+        for place, row in enumerate(digits_of(meanings, language.n, language.values).T, 1)
     ]
-    codes, signals = np.unique(language.signals[meanings], return_inverse=True)
+    codes, signals = np.unique(language.signals, return_inverse=True)
     return Utterances(facts, meanings, digits_of(codes, language.signal_n, language.alphabet), signals)
 
 
@@ -137,50 +147,64 @@ def combined(columns: Sequence[np.ndarray]) -> np.ndarray:
     return result
 
 
-def _fact(sheet: Sheet, name: str, kind: str) -> Fact:
-    column = cells.filled(sheet, name)
+def refuse_repeats(
+    table: pd.DataFrame, keys: np.ndarray, describe: Callable[[int], str], remedy: str
+) -> None:
+    """Each row needs a key of its own. `describe` gives a row's meaning."""
+    for row in np.flatnonzero(pd.Index(keys).duplicated())[:1]:
+        earlier = cells.where(table, np.argmax(keys == keys[row]))
+        raise LanguageError(
+            f"{cells.where(table, row)} repeats the meaning {describe(row)} of {earlier}: {remedy}."
+        )
+
+
+def _name_and_kind(text: str) -> tuple[str, str]:
+    """
+    >>> _name_and_kind("Angle:circular"), _name_and_kind("Q1:shape")
+    (('Angle', 'circular'), ('Q1:shape', 'plain'))
+    """
+    name, _, kind = text.rpartition(":")
+    kind = kind.strip().lower()
+    return (name.strip(), kind) if name and kind in _FACT_KINDS else (text, "plain")
+
+
+def _fact(column: pd.Series, kind: str) -> Fact:
+    levels = cells.levels(column)
     if kind == "plain":
-        values: Sequence[object] = column.labels
-        if name in sheet.originals:
-            values = sheet.originals[name].iloc[np.unique(column.codes, return_index=True)[1]].tolist()
-        return Fact(name, kind, values, column.codes)
-    numbers = cells.numbers(sheet, name, column)
-    column, numbers = cells.merged(column, (numbers % 360).round(10) if kind == "circular" else numbers)
-    return Fact(name, kind, numbers.tolist(), column.codes)
+        return Fact(str(column.name), kind, levels.values.tolist(), levels.codes)
+    numbers = cells.numbers(levels.values)
+    numbers = (numbers % 360).round(10) if kind == "circular" else numbers
+    return Fact(str(column.name), kind, np.unique(numbers).tolist(), levels.by(numbers).codes)
 
 
-def _digits(column: Fact, sheet: Sheet) -> list[Fact]:
-    """The `meaning` column of a language file holds a digit for each fact."""
-    labels = [str(label) for label in column.values]
+def _fact_for_each_digit(column: pd.Series) -> list[Fact]:
+    labels = cells.texts(column)
     width = max(map(len, labels))
-    for code, label in enumerate(labels):
-        if len(label) < width or not label.isdecimal():
-            raise LanguageError(
-                f"{sheet.where(np.argmax(column.codes == code))}: the meaning {label} is not {width} digits. "
-                "Keep digits as text, or name the columns of another table with `meaning` and `signal`."
-            )
-    places = [cells.levels([label[place] for label in labels]) for place in range(width)]
-    return [
-        Fact(f"fact{number}", "plain", digit.labels, digit.codes[column.codes])
-        for number, digit in enumerate(places, 1)
-    ]
+    fault = (
+        f"is not {width} digits. Keep digits as text, "
+        "or name the columns of another table with `meaning` and `signal`"
+    )
+    cells.check(column, lambda label: None if len(label) == width and label.isdecimal() else fault)
+    places = (np.unique(digits, return_inverse=True) for digits in np.array(labels)[:, None].view("U1").T)
+    return [Fact(f"fact{i}", "plain", values.tolist(), codes) for i, (values, codes) in enumerate(places, 1)]
 
 
-def _signals(sheet: Sheet, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    spoken = _spoken(sheet, names)
+def _signals(columns: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    spoken = _spoken([columns[name] for name in columns])
     forms = sorted(filter(None, set(spoken)), key=tuple)
     code_of = {form: code for code, form in enumerate(forms)}
     codes = np.fromiter((code_of.get(form, BLANK) for form in spoken), np.intp, len(spoken))
     return np.fromiter(forms, object, len(forms)), codes
 
 
-def _spoken(sheet: Sheet, names: Sequence[str]) -> Sequence[Sequence[str]]:
-    """One column holds words or lists of symbols. Each of several columns holds a symbol, or nothing."""
-    composed = functools.partial(unicodedata.normalize, "NFC")
-    rows: Iterable[Iterable[object]] = zip(*(sheet.columns[name] for name in names), strict=True)
-    if len(names) == 1:
-        given = sheet.originals[names[0]].tolist() if sheet.originals else []
-        if not any(issubclass(kind, _LISTS) for kind in set(map(type, given))):
-            return list(map(composed, sheet.columns[names[0]]))
-        rows = (cell if isinstance(cell, _LISTS) else text for cell, text in zip(given, rows, strict=True))
-    return [tuple(filter(None, (composed(str(symbol)) for symbol in row))) for row in rows]
+def _spoken(columns: list[pd.Series]) -> Sequence[Sequence[str]]:
+    """Each row's symbols: those in several columns, or else a list's items, or a word's letters."""
+    texts = list(map(cells.texts, columns))
+    if len(columns) > 1:
+        return [tuple(filter(None, row)) for row in zip(*texts, strict=True)]
+    given = columns[0].tolist()
+    if not any(issubclass(kind, _LISTS) for kind in set(map(type, given))):
+        return texts[0]
+    lists = (cell if isinstance(cell, _LISTS) else [text] for cell, text in zip(given, texts[0], strict=True))
+    # A space may be one of a list's symbols.
+    return [tuple(filter(None, (cells.text_of(item) or str(item) for item in items))) for items in lists]
