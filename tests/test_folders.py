@@ -190,6 +190,16 @@ def test_a_state_of_any_shape_and_type_resumes(tmp_path):
     assert (state["0"].shape, state["1"]["a.b"], state["1"]["c"]["0"]) == ((0, 2), False, 4)
 
 
+@pytest.mark.parametrize("name", ["../runs/a", "back\\slash", "50% done?#", "größe [1]"])
+def test_a_run_resumes_under_any_path(name, tmp_path, monkeypatch, steps_run):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    run(name, 2)
+    result = run(name, 3)
+    assert sum(steps_run) == 6 * 3
+    xr.testing.assert_identical(result, run(None, 3))
+
+
 def test_a_log_file_gets_whole_lines_of_progress(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(runner, "_LOG_SECONDS", (0, 0))
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)

@@ -33,12 +33,13 @@ def write_snapshot(path: Path, groups: Sequence[SavedStates]) -> None:
         state = nested({name: array for name, array in saved.state.items() if array.size})
         tree[f"group_{number}"] = saved._asdict() | {"state": state}
     with _checkpointer() as checkpointer:
-        checkpointer.save(path.absolute(), tree)
+        # TensorStore refuses a path with ".." in it.
+        checkpointer.save(path.resolve(), tree)
 
 
 def read_snapshot(path: Path) -> list[SavedStates]:
     with _checkpointer() as checkpointer:
-        tree = checkpointer.restore(path.absolute())
+        tree = checkpointer.restore(path.resolve())
     return [
         SavedStates(
             **group
@@ -64,30 +65,29 @@ def _array_handlers() -> object:
 
     handlers = orbax().type_handlers
 
+    def place(info: Any) -> dict[str, object]:
+        return {"driver": "zarr", "kvstore": {"driver": "file", "path": str(info.parent_dir / info.name)}}
+
+    async def write(array: np.ndarray, info: Any) -> None:
+        await info.await_path_creation()
+        # Weights hardly compress, so zlib is here only for its checksum.
+        spec = place(info) | {"metadata": {"compressor": {"id": "zlib", "level": 0}}}
+        await (await tensorstore.open(spec, create=True, dtype=array.dtype, shape=array.shape)).write(array)
+
+    async def read(info: Any) -> np.ndarray:
+        return await (await tensorstore.open(place(info) | {"fill_missing_data_reads": False})).read()
+
     class HostArrayHandler(handlers.NumpyHandler):  # type: ignore[name-defined]
-        """Orbax's own writes only on host 0, and with no checksum. It reads what this one writes."""
+        """Orbax's own writes only on host 0, with no checksum, and takes a backslash in a path for a slash."""
 
         async def serialize(
-            self, values: Sequence[np.ndarray], infos: Sequence[Any], args: object = None
+            self, values: Sequence[np.ndarray], infos: Sequence[Any], args: Any = None
         ) -> list:
-            await _all(map(self._write, values, infos))
+            await _all(map(write, values, infos))
             return []
 
-        async def deserialize(self, infos: Sequence[Any], args: object = None) -> list[np.ndarray]:
-            read = super().deserialize
-            return [array for (array,) in await _all(read([info]) for info in infos)]
-
-        async def _write(self, array: np.ndarray, info: Any) -> None:
-            await info.await_path_creation()
-            place = {"driver": "file", "path": str(info.parent_dir / info.name)}
-            # Weights hardly compress, so zlib is here only for its checksum.
-            spec = {
-                "driver": "zarr",
-                "kvstore": place,
-                "metadata": {"compressor": {"id": "zlib", "level": 0}},
-            }
-            store = await tensorstore.open(spec, create=True, dtype=array.dtype, shape=array.shape)
-            await store.write(array)
+        async def deserialize(self, infos: Sequence[Any], args: Any = None) -> list[np.ndarray]:
+            return await _all(map(read, infos))
 
     return handlers.create_type_handler_registry((np.ndarray, HostArrayHandler()))
 
