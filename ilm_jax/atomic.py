@@ -27,10 +27,20 @@ def replacing(path: Path) -> Iterator[Path]:
             draft.unlink()
 
 
+@contextlib.contextmanager
+def changing(folder: Path) -> Iterator[None]:
+    """Explains a failure to move or delete a file. Windows refuses while another program has it open."""
+    try:
+        yield
+    except OSError as error:
+        raise write_error(Path(error.filename or folder), error) from None
+
+
 def write_error(path: Path, error: Exception) -> FolderError:
     code = getattr(error, "errno", None)
     cause = os.strerror(code) if code else str(error).splitlines()[0][:200]
     return FolderError(
         f"Cannot write {path}: {cause}. What was saved before is intact: "
-        "check that the folder exists, is writable and has space, then run the same command again."
+        "close it in any other program, and check that the folder exists, is writable and has space. "
+        "Then run the same command again."
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
+from ilm_jax.atomic import changing
 from ilm_jax.errors import FolderError, Interrupted, tell
 from ilm_jax.results.dataset import to_dataset
 from ilm_jax.results.files import load, read_results, write_results, write_table
@@ -55,7 +56,8 @@ class FolderRun:
         ledger = Ledger(plan.manifest)
         self._team.meet()
         if self._leads:
-            self._folder.clear()
+            with changing(self._folder.path):
+                self._folder.clear()
             self._write_request(plan.manifest)
         self._team.meet()
         tell(f"Saving in {self._folder.path}.")
@@ -160,9 +162,10 @@ class FolderRun:
         usual, *others = folder.summaries
         figures = [usual, *filter(Path.exists, others)]
         if past.results_key != manifest.results_key():
-            folder.remove_table(manifest)
-            for path in figures:
-                path.unlink(missing_ok=True)
+            with changing(folder.path):
+                folder.remove_table(manifest)
+                for path in figures:
+                    path.unlink(missing_ok=True)
         write_results(result, folder.results)
         past.results_key, past.results_scan_id = manifest.results_key(), result.attrs["scan_id"]
         past.required_ids, past.required_replicates = manifest.ids, manifest.request.replicates

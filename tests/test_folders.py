@@ -8,6 +8,7 @@ import shutil
 import signal
 import socket
 import sys
+from pathlib import Path
 
 import numpy as np
 import orbax.checkpoint as ocp
@@ -111,6 +112,20 @@ def test_an_edited_table_is_never_lost(out):
     run(out, 7)
     assert [path.read_text() for path in out.glob("results.earlier*")] == ["my notes"]
     assert len((out / "results.csv").read_text().splitlines()) == 1 + 6 * 8
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_table_that_another_program_holds_open_loses_nothing(out, monkeypatch, overwrite, steps_run):
+    def unlink(path, missing_ok=False, original=Path.unlink):
+        if path.name == "results.csv":
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        original(path, missing_ok)
+
+    with monkeypatch.context() as patch, pytest.raises(ilm.FolderError, match=r"results\.csv.*close it"):
+        patch.setattr(Path, "unlink", unlink)
+        run(out, 6, overwrite=overwrite)
+    assert ilm.load(out).attrs["generations"] == 5
+    assert run(out, 6).attrs["finished"] and sum(steps_run) == 6
 
 
 def test_no_figure_outlives_its_results_and_no_strangers_is_replaced(out, tmp_path):
