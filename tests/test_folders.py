@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import json
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ import socket
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
@@ -20,6 +22,8 @@ import ilm_jax as ilm
 from ilm_jax.cli.main import dispatch
 from ilm_jax.run import engine, runner
 from ilm_jax.store import folder as folders
+from ilm_jax.store.states import layout_of, nested, read_layout
+from ilm_jax.tracing import leaf_names
 
 SWEEP = {"drift": [0.0, 1.0]}
 
@@ -213,6 +217,12 @@ def test_a_run_resumes_under_any_path(name, tmp_path, monkeypatch, steps_run):
     result = run(name, 3)
     assert sum(steps_run) == 6 * 3
     xr.testing.assert_identical(result, run(None, 3))
+
+
+def test_a_key_with_a_slash_comes_back_whole(tmp_path):
+    state = {"linear/w": {"a\\b": np.float32(1)}, "linear": {"b": np.float32(2)}}
+    layout = read_layout(json.loads(json.dumps(layout_of(state))))
+    assert nested(dict(zip(leaf_names(state), jax.tree.leaves(state), strict=True)), layout) == state
 
 
 def test_a_log_file_gets_whole_lines_of_progress(tmp_path, monkeypatch, capsys):

@@ -132,9 +132,11 @@ def last_state(result: xr.Dataset, **where: Any) -> PyTree:
             + " language_at() reads earlier languages, from a run with `keep_languages`."
             * ("stability" in lineage)
         )
-    layout = json.loads(lineage["last_state"].attrs["layouts"])[setting_of(lineage, "state_layout")]
+    layout = read_layout(
+        json.loads(lineage["last_state"].attrs["layouts"])[setting_of(lineage, "state_layout")]
+    )
     row = np.frombuffer(base64.b64decode(lineage["last_state"].item()), np.uint8)
-    return nested(unpack(row, read_layout(layout)))
+    return nested(unpack(row, layout), layout)
 
 
 def attachment(lineage: xr.Dataset, name: str) -> str | None:

@@ -2,12 +2,15 @@
 
 import base64
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
+
+from ilm_jax.errors import SettingError
 
 
 class Leaf(NamedTuple):
@@ -15,6 +18,8 @@ class Leaf(NamedTuple):
     """Such as "agents/encoder/hidden/kernel"."""
     shape: list[int]
     dtype: str
+    keys: list[str] | None = None
+    """The steps of the path, if one of them has a slash of its own."""
 
     @property
     def bytes(self) -> int:
@@ -23,6 +28,19 @@ class Leaf(NamedTuple):
 
 Layout = list[Leaf]
 """A state's arrays, in the order of their bytes."""
+
+
+def layout_of(state: PyTree) -> Layout:
+    layout = []
+    for path, leaf in jax.tree.leaves_with_path(state):
+        keys = [jax.tree_util.keystr((key,), simple=True) for key in path]
+        has_slash = any("/" in key for key in keys)
+        layout.append(Leaf("/".join(keys), list(leaf.shape), leaf.dtype.name, keys if has_slash else None))
+    paths = [leaf.path for leaf in layout]
+    parents = {path[:place] for path in paths for place, letter in enumerate(path) if letter == "/"}
+    if len(set(paths) - parents) < len(paths):
+        raise SettingError("Two arrays of the state have names that overlap: leave / out of its keys.")
+    return layout
 
 
 def read_layout(data: list[list]) -> Layout:
@@ -61,13 +79,14 @@ def states_as_text(rows: np.ndarray) -> np.ndarray:
     return np.array(texts, object).reshape(rows.shape[:-1])
 
 
-def nested(arrays: Mapping[str, np.ndarray]) -> PyTree:
+def nested(arrays: Mapping[str, np.ndarray], layout: Iterable[Leaf] = ()) -> PyTree:
     """Dictionaries within dictionaries, as the paths say. A state that is one array has an empty path."""
     if "" in arrays:
         return arrays[""]
     tree: dict[str, PyTree] = {}
+    keys = {leaf.path: leaf.keys for leaf in layout}
     for path, array in arrays.items():
-        *parents, name = path.split("/")
+        *parents, name = keys.get(path) or path.split("/")
         node = tree
         for parent in parents:
             node = node.setdefault(parent, {})
