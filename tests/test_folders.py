@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import functools
 import json
 import os
 import re
@@ -19,6 +20,8 @@ import xarray as xr
 from support import Applier, Counter, Walk, contents, simulate
 
 import ilm_jax as ilm
+from ilm_jax.cli import export
+from ilm_jax.cli.flagfiles import Flags
 from ilm_jax.cli.main import dispatch
 from ilm_jax.run import engine, runner
 from ilm_jax.store import folder as folders
@@ -223,6 +226,16 @@ def test_a_key_with_a_slash_comes_back_whole(tmp_path):
     state = {"linear/w": {"a\\b": np.float32(1)}, "linear": {"b": np.float32(2)}}
     layout = read_layout(json.loads(json.dumps(layout_of(state))))
     assert nested(dict(zip(leaf_names(state), jax.tree.leaves(state), strict=True)), layout) == state
+
+
+def test_a_flagfile_is_utf_8_whatever_the_locale(tmp_path, monkeypatch):
+    (tmp_path / "inner.txt").write_text("# größe\n--out=größe.csv\n", encoding="utf-8-sig")
+    (tmp_path / "flags.txt").write_text(f"--flagfile={tmp_path / 'inner.txt'}\n", encoding="utf-8")
+    values = Flags()
+    export.define_flags(values)
+    monkeypatch.setattr("builtins.open", functools.partial(open, encoding="cp1252"))
+    assert values(["export", "--flagfile", str(tmp_path / "flags.txt"), "folder"]) == ["export", "folder"]
+    assert values.out == "größe.csv"
 
 
 def test_a_log_file_gets_whole_lines_of_progress(tmp_path, monkeypatch, capsys):
