@@ -81,6 +81,8 @@ def test_a_fact_settles_when_its_last_word_takes_it_over(folder):
     np.testing.assert_array_equal(
         settled.sel(bottleneck=12, replicate=1).to_dataarray(), [[1, 0, 2, 3, 4], [2, 2, 1, 1, 1]]
     )
+    once = ilm.settling(result.sel(generation=2)).sel(bottleneck=20, replicate=1, agent=0)
+    np.testing.assert_array_equal(once.to_dataarray(), [[1, 0, 2, 3, 4], [2] * 5])
 
 
 def test_the_commands_export_a_generation_and_draw_the_history(folder, tmp_path):
