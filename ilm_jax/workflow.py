@@ -12,6 +12,7 @@ from ilm_jax.atomic import changing
 from ilm_jax.errors import FolderError, Interrupted, tell
 from ilm_jax.results.dataset import to_dataset
 from ilm_jax.results.files import load, read_results, write_results, write_table
+from ilm_jax.results.last_languages import last_languages
 from ilm_jax.run import resuming, runner
 from ilm_jax.run.flagfile import flagfile_text
 from ilm_jax.run.hosts import Team
@@ -29,7 +30,7 @@ def run_in_memory(scan: Scan, team: Team, progress: bool) -> xr.Dataset:
     ledger = Ledger(plan.manifest)
     _tell_notes(plan)
     runner.run(plan, ledger, team, progress)
-    return to_dataset(ledger, with_states=True)
+    return _results(plan, ledger)
 
 
 class FolderRun:
@@ -129,7 +130,7 @@ class FolderRun:
                 )
         for group, facts in zip(plan.groups, manifest.groups, strict=True):
             group.add_baselines(facts)
-        result = to_dataset(ledger, with_states=True)
+        result = _results(plan, ledger)
         self._publish(result, manifest)
         team.meet()
         return result
@@ -184,6 +185,10 @@ class FolderRun:
                 from ilm_jax.analysis.figures import plot, save_figure
 
                 save_figure(plot(result), path)
+
+
+def _results(plan: Plan, ledger: Ledger) -> xr.Dataset:
+    return to_dataset(ledger, last_languages(ledger, [group.models for group in plan.groups]))
 
 
 def _import_writers() -> None:

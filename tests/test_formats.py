@@ -44,7 +44,8 @@ def test_a_stored_run_opens_whole_and_resumes(tmp_path, version, name, steps_run
     assert (out / "results.nc").read_bytes() == before[out / "results.nc"]
     (out / "results.nc").unlink()
     assert_same_numbers(ilm.load(out), stored.drop_vars("last_state"))
-    assert_same_numbers(run(name, out, 2), stored)
+    again = run(name, out, 2)
+    assert_same_numbers(again.drop_vars("last_language", errors="ignore"), stored)
     longer = run(name, out, 3)
     assert sum(steps_run) == 4 and longer.attrs["format_version"] == 3 and "same_model" not in longer.attrs
     assert_same_numbers(longer[measure][..., :3], stored[measure])

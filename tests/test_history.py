@@ -7,6 +7,7 @@ from PIL import Image
 from support import assert_same_numbers, simulate
 
 import ilm_jax as ilm
+from ilm_jax import release
 from ilm_jax.cli.main import as_flags, dispatch
 
 MODEL = ilm.Obverter(n=5, bottleneck=20, keep_languages=True)
@@ -35,6 +36,27 @@ def test_each_kept_language_is_the_one_that_a_shorter_run_ends_with(folder):
         np.testing.assert_array_equal(
             kept["meaning_stability"].sel(generation=generation, **where), now.signals == before.signals
         )
+
+
+def test_a_last_language_is_data_that_needs_no_code(folder, monkeypatch):
+    result = ilm.load(folder).sel(bottleneck=20, replicate=1)
+    measured = result["language"].sel(generation=4, agent=0).values.tolist()
+    assert [int(code, 16) for code in result["last_language"].item().split()] == measured
+    monkeypatch.setattr(ilm.Obverter, "speak", None)
+    assert ilm.last_language(result).signals.tolist() == measured
+
+
+def test_an_edited_clone_reads_back_the_language_that_it_spoke(monkeypatch):
+    speak = ilm.OneWay.speak
+    with monkeypatch.context() as edit:
+        edit.setattr(release, "is_unedited", lambda: False)
+        edit.setattr(ilm.OneWay, "speak", lambda *arguments: speak(*arguments) ^ 5)
+        result = simulate(
+            ilm.OneWay(n=3, epochs=1, agents=2, keep_languages=True), replicates=1, generations=1
+        )
+    spoken = result["language"].sel(generation=1, replicate=0, agent=1).values.tolist()
+    assert ilm.last_language(result, agent=1).signals.tolist() == spoken
+    assert ilm.encode(ilm.last_agent(result, agent=1), range(8)).tolist() == spoken
 
 
 def test_what_a_pupil_was_taught_is_counted():

@@ -1,17 +1,17 @@
 """Making an agent speak again after its run, from its weights and what the results hold.
 
-The library's own networks are rebuilt from their settings. A user's may not be importable any more, so
-the results keep their way of speaking as a program, exported by `jax.export`.
+A released model is rebuilt from its settings. Any other's code may be gone or edited by then, so the
+results keep its way of speaking as a program, exported by `jax.export`.
 """
 
 import base64
+import contextlib
 import functools
 import json
 import zlib
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,12 +22,11 @@ from ilm_jax.errors import SettingError
 from ilm_jax.iterated.fast.tables import every_code
 from ilm_jax.iterated.networks import Agent
 from ilm_jax.iterated.transmission import Transmission
-from ilm_jax.model import compiled, prepared, structure_of, with_target
-from ilm_jax.overrides import overridden
+from ilm_jax.model import compiled, is_released, prepared, with_target
+from ilm_jax.tracing import call_afresh
 
 EXPORTED = "speaker"
 _BLOCK = 1024
-_SPEECH = {"speak", "understand", "draw", "networks", "mlp", "meaning_space", "signal_space"}
 
 
 class Speaker(NamedTuple):
@@ -58,14 +57,25 @@ def speaker_of(chain: Transmission) -> Speaker:
     )
 
 
+def agent_shapes(chain: Transmission) -> Agent:
+    return jax.eval_shape(lambda: chain.naive_agent(jax.random.key(0)))
+
+
+def tabulate(chains: Transmission, agents: Agent) -> np.ndarray:
+    """[lineage, agent, meaning]: every signal, given a model and a generation of agents for each lineage."""
+
+    def of_lineage(lineage: tuple[Transmission, Agent]) -> Array:
+        return jax.lax.map(lambda agent: _speak(lineage[0], agent, None), lineage[1])
+
+    return np.asarray(call_afresh(lambda *lineages: jax.lax.map(of_lineage, lineages), chains, agents))
+
+
 def attachments(chain: Transmission, draw: Callable[..., Array] | None = None) -> dict[str, str]:
     """The exported program, for a chain that its settings alone could not rebuild."""
-    has_modules = any(isinstance(value, nn.Module) for value in structure_of(chain).values)
-    has_own_networks = has_modules or not isinstance(chain.activation, str)
-    if not (has_own_networks or overridden(type(chain)) & _SPEECH):
+    if is_released(chain):
         return {}
     chain = with_target(chain, platform="cpu", kernel="xla")
-    agent = jax.eval_shape(lambda: chain.naive_agent(jax.random.key(0)))
+    agent = agent_shapes(chain)
     settings, structure = jax.tree.flatten_with_path(chain)
     functions: dict[str, Callable[..., Array]] = {"speak": _speak} | ({"draw": draw} if draw else {})
     if chain.can_understand():
@@ -80,7 +90,11 @@ def attachments(chain: Transmission, draw: Callable[..., Array] | None = None) -
         return base64.b64encode(zlib.compress(program.serialize())).decode()
 
     names = [jax.tree_util.keystr(path, simple=True) for path, _ in settings]
-    programs = {name: export(function) for name, function in functions.items()}
+    programs = {}
+    for name, function in functions.items():
+        # JAX cannot export a callback.
+        with contextlib.suppress(NotImplementedError):
+            programs[name] = export(function)
     sizes = {"sizes": _sizes(chain), "meanings": chain.meaning_space.size}
     return {EXPORTED: json.dumps({**sizes, "settings": names, **programs})}
 

@@ -38,14 +38,22 @@ def language_of(agent: Agent, model: Transmission | None = None) -> Language:
     An agent from `last_agent` knows its model. Bare weights need `model`, unless it is the paper's.
     """
     speaker = speaker_for(agent, model)
+    return as_language(every_signal(agent, model), *speaker[:4])
+
+
+def every_signal(agent: Agent, model: Transmission | None = None) -> np.ndarray:
+    speaker = speaker_for(agent, model)
     meanings, signals = speaker.meanings, speaker.alphabet**speaker.signal_n
-    require_every_meaning(meanings, speaker.n, speaker.values)
     if meanings > MOST_MEANINGS or (set(agent) == {"decoder"} and meanings * signals > _MOST_OBVERTED_PAIRS):
         raise SettingError(
             f"A language of {meanings:,} meanings is too large to tabulate: use encode() on some of them."
         )
-    table = speaker.speak(dict(agent), None)
-    return Language(table, speaker.signal_n, values=speaker.values, alphabet=speaker.alphabet)
+    return speaker.speak(dict(agent), None)
+
+
+def as_language(signals: np.ndarray, n: int, signal_n: int, values: int, alphabet: int) -> Language:
+    require_every_meaning(len(signals), n, values)
+    return Language(signals, signal_n, values=values, alphabet=alphabet)
 
 
 def require_every_meaning(meanings: int, n: int, values: int) -> None:

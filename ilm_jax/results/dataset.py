@@ -16,8 +16,8 @@ CORRECTION = "correction"
 """The attribute of a measure that is bias-corrected."""
 
 
-def to_dataset(ledger: Ledger, with_states: bool) -> xr.Dataset:
-    """Shares the ledger's memory wherever it can."""
+def to_dataset(ledger: Ledger, languages: np.ndarray | None = None) -> xr.Dataset:
+    """Shares the ledger's memory wherever it can. A finished run has `languages`, and keeps its states."""
     manifest, request = ledger.manifest, ledger.request
     clock, grid_shape = request.clock, tuple(map(len, manifest.axes.values()))
     taken = {*manifest.variables, *manifest.coordinates, *request.own_names()}
@@ -52,9 +52,10 @@ def to_dataset(ledger: Ledger, with_states: bool) -> xr.Dataset:
         )
         first_time = np.where(met.any(1), ledger.times[met.argmax(1)], np.nan)
         variables[f"{request.goal}_{clock}"] = variable(first_time, **whole)
-    if with_states:
+    if languages is not None:
         layouts = json.dumps([group.layout for group in manifest.groups])
         variables["last_state"] = variable(states_as_text(ledger.states), layouts=layouts)
+        variables |= {"last_language": variable(languages)} if any(languages) else {}
 
     facts = _facts(ledger)
     constant, varying = _settings(ledger, grid_shape)

@@ -3,18 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ilm_jax.atomic import replacing
 from ilm_jax.errors import SettingError
 from ilm_jax.languages.files import write_language
-from ilm_jax.languages.spoken import encode
 from ilm_jax.languages.table import digits_of
 from ilm_jax.results.history import language_at
 from ilm_jax.results.images import kept_images
-from ilm_jax.results.lineages import last_agent, settings_of
+from ilm_jax.results.lineages import last_signals, settings_of
 from ilm_jax.results.selection import one_lineage
 
 
@@ -27,7 +25,7 @@ def export_language(result: xr.Dataset, path: str, generation: int | None, agent
         return
     if generation not in (None, lineage["last_generation"].item()):
         raise SettingError("Only the last language of these images can be exported: drop `generation`.")
-    signals, settings = encode(last_agent(lineage, agent), np.arange(len(images.facts))), settings_of(lineage)
+    signals, settings = last_signals(lineage, agent), settings_of(lineage)
     sides = {"fact": images.facts, "word": digits_of(signals, settings["signal_n"], settings["alphabet"])}
     table = {f"{side}{k}": column for side, rows in sides.items() for k, column in enumerate(rows.T, 1)}
     with replacing(Path(path)) as draft:

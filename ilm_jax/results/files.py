@@ -47,7 +47,7 @@ def load(path: str | os.PathLike[str], unfinished: bool = False) -> xr.Dataset:
         return result
     ledger = Ledger(manifest)
     Checkpoints(folder.checkpoints, ledger).read_history()
-    return to_dataset(ledger, with_states=False)
+    return to_dataset(ledger)
 
 
 def read_results(path: Path, manifest: Manifest | None = None) -> xr.Dataset | None:
@@ -66,7 +66,8 @@ def read_results(path: Path, manifest: Manifest | None = None) -> xr.Dataset | N
 
 def write_results(result: xr.Dataset, path: Path) -> None:
     # As characters, the states load as plain strings. Otherwise each letter would take four bytes.
-    encoding = {"last_state": {"dtype": "S1", "char_dim_name": "last_state_length"}}
+    texts = {"last_state", "last_language"} & set(result.data_vars)
+    encoding = {name: {"dtype": "S1", "char_dim_name": f"{name}_length"} for name in texts}
     with replacing(path) as draft, draft.open("w+b") as file:
         result.to_netcdf(file, engine="h5netcdf", encoding=encoding)  # type: ignore[call-overload]
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import numpy as np
 import xarray as xr
 
 from ilm_jax.category.game import OWN_START, CategoryGame, Population
@@ -10,10 +11,18 @@ from ilm_jax.errors import SettingError
 from ilm_jax.iterated.networks import Agent
 from ilm_jax.iterated.speakers import EXPORTED, Speaker, exported_speaker, speaker_of
 from ilm_jax.keys import streams
-from ilm_jax.languages.spoken import StoredAgent, language_of, library_model
+from ilm_jax.languages.spoken import StoredAgent, as_language, every_signal, language_of, library_model
 from ilm_jax.languages.table import Language
 from ilm_jax.results.images import image_speaker, kept_images
-from ilm_jax.results.selection import attachment, last_state, one_lineage, run_fact, setting_of
+from ilm_jax.results.last_languages import stored_signals
+from ilm_jax.results.selection import (
+    attachment,
+    last_state,
+    one_lineage,
+    require_last_time,
+    run_fact,
+    setting_of,
+)
 from ilm_jax.settings import whole
 
 _SPEECH_SETTINGS = ("n", "signal_n", "hidden", "depth", "activation", "values", "alphabet")
@@ -34,9 +43,21 @@ def last_tutor(result: xr.Dataset, agent: int = 0, **where: Any) -> Agent:
 
 def last_language(result: xr.Dataset, agent: int = 0, **where: Any) -> Language:
     """The language of `last_agent`."""
-    if one_lineage(result, where)["diverged"]:
+    lineage = one_lineage(result, where)
+    if stored_signals(lineage) is None and not lineage["diverged"]:
+        return language_of(last_agent(lineage, agent))
+    signals, settings = last_signals(lineage, agent), settings_of(lineage)
+    return as_language(signals, *(int(settings[name]) for name in ("n", "signal_n", "values", "alphabet")))
+
+
+def last_signals(lineage: xr.Dataset, agent: int) -> np.ndarray:
+    """For every meaning that there is: as the run stored them, or else spoken again."""
+    if lineage["diverged"]:
         raise SettingError("This lineage diverged, so it has no language: choose another.")
-    return language_of(last_agent(result, agent, **where))
+    if (stored := stored_signals(lineage)) is None:
+        return every_signal(last_agent(lineage, agent))
+    require_last_time(lineage)
+    return stored[whole("agent", agent, 0, len(stored) - 1)]
 
 
 def populations(

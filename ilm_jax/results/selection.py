@@ -121,9 +121,19 @@ def require_run(selection: xr.Dataset) -> xr.Dataset:
 
 def last_state(result: xr.Dataset, **where: Any) -> PyTree:
     """One lineage's last state, as nested dictionaries of arrays."""
-    lineage, clock = one_lineage(result, where), result.attrs["clock"]
+    lineage = one_lineage(result, where)
     if "last_state" not in lineage or not lineage["last_state"].item():
         raise SettingError("These results have no last states yet: finish the run first.")
+    require_last_time(lineage)
+    layout = read_layout(
+        json.loads(lineage["last_state"].attrs["layouts"])[setting_of(lineage, "state_layout")]
+    )
+    row = np.frombuffer(base64.b64decode(lineage["last_state"].item()), np.uint8)
+    return nested(unpack(row, layout), layout)
+
+
+def require_last_time(lineage: xr.Dataset) -> None:
+    clock = lineage.attrs["clock"]
     last, chosen = lineage[f"last_{clock}"].item(), lineage[clock].max().item()
     if chosen < last or (chosen > last and clock not in lineage.dims):
         raise SettingError(
@@ -132,11 +142,6 @@ def last_state(result: xr.Dataset, **where: Any) -> PyTree:
             + " language_at() reads earlier languages, from a run with `keep_languages`."
             * ("stability" in lineage)
         )
-    layout = read_layout(
-        json.loads(lineage["last_state"].attrs["layouts"])[setting_of(lineage, "state_layout")]
-    )
-    row = np.frombuffer(base64.b64decode(lineage["last_state"].item()), np.uint8)
-    return nested(unpack(row, layout), layout)
 
 
 def attachment(lineage: xr.Dataset, name: str) -> str | None:

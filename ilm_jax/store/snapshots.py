@@ -78,7 +78,7 @@ def _array_handlers() -> object:
         return await (await tensorstore.open(place(info) | {"fill_missing_data_reads": False})).read()
 
     class HostArrayHandler(handlers.NumpyHandler):  # type: ignore[name-defined]
-        """Orbax's own writes only on host 0, with no checksum, and takes a backslash in a path for a slash."""
+        """Orbax's own writes only on host 0, with no checksum, and reads a backslash as a slash."""
 
         async def serialize(
             self, values: Sequence[np.ndarray], infos: Sequence[Any], args: Any = None
