@@ -1,10 +1,10 @@
 """States on disk, as an ordinary Orbax checkpoint of a pytree."""
 
-import asyncio
 import contextlib
 import functools
 import logging
-from collections.abc import Awaitable, Iterable, Iterator, Sequence
+import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -33,13 +33,12 @@ def write_snapshot(path: Path, groups: Sequence[SavedStates]) -> None:
         state = nested({name: array for name, array in saved.state.items() if array.size})
         tree[f"group_{number}"] = saved._asdict() | {"state": state}
     with _checkpointer() as checkpointer:
-        # TensorStore refuses a path with ".." in it.
-        checkpointer.save(path.resolve(), tree)
+        checkpointer.save(path.absolute(), tree)
 
 
 def read_snapshot(path: Path) -> list[SavedStates]:
     with _checkpointer() as checkpointer:
-        tree = checkpointer.restore(path.resolve())
+        tree = checkpointer.restore(path.absolute())
     return [
         SavedStates(
             **group
@@ -61,44 +60,49 @@ def orbax() -> ModuleType:
 
 @functools.cache
 def _array_handlers() -> object:
-    import tensorstore
-
     handlers = orbax().type_handlers
 
-    def place(info: Any) -> dict[str, object]:
-        return {"driver": "zarr", "kvstore": {"driver": "file", "path": str(info.parent_dir / info.name)}}
-
-    async def write(array: np.ndarray, info: Any) -> None:
-        await info.await_path_creation()
-        # Weights hardly compress, so zlib is here only for its checksum.
-        spec = place(info) | {"metadata": {"compressor": {"id": "zlib", "level": 0}}}
-        await (await tensorstore.open(spec, create=True, dtype=array.dtype, shape=array.shape)).write(array)
-
-    async def read(info: Any) -> np.ndarray:
-        return await (await tensorstore.open(place(info) | {"fill_missing_data_reads": False})).read()
-
     class HostArrayHandler(handlers.NumpyHandler):  # type: ignore[name-defined]
-        """Orbax's own writes only on host 0, with no checksum, and reads a backslash as a slash."""
+        """Orbax's own writes only on host 0, and with no checksum. It reads what this one writes."""
 
         async def serialize(
             self, values: Sequence[np.ndarray], infos: Sequence[Any], args: Any = None
         ) -> list:
-            await _all(map(write, values, infos))
+            for array, info in zip(values, infos, strict=True):
+                await info.await_path_creation()
+                _write_zarr(array, Path(info.parent_dir, info.name))
             return []
 
         async def deserialize(self, infos: Sequence[Any], args: Any = None) -> list[np.ndarray]:
-            return await _all(map(read, infos))
+            return [_read_zarr(Path(info.parent_dir, info.name)) for info in infos]
 
     return handlers.create_type_handler_registry((np.ndarray, HostArrayHandler()))
 
 
-async def _all(jobs: Iterable[Awaitable[Any]]) -> list[Any]:
-    """Lets every job end before an error is raised. One that outlived the loop would print a traceback."""
-    results = await asyncio.gather(*jobs, return_exceptions=True)
-    for result in results:
-        if isinstance(result, BaseException):
-            raise result
-    return results
+def _write_zarr(array: np.ndarray, folder: Path) -> None:
+    """By way of memory, since TensorStore refuses ".." in a path, and takes a backslash for a slash."""
+    import tensorstore
+
+    # Weights hardly compress, so zlib is here only for its checksum.
+    spec = {"driver": "zarr", "kvstore": "memory://", "metadata": {"compressor": {"id": "zlib", "level": 0}}}
+    store = tensorstore.open(spec, create=True, dtype=array.dtype, shape=array.shape).result()
+    store.write(array).result()
+    folder.mkdir()
+    for name in store.kvstore.list().result():
+        with (folder / name.decode()).open("wb") as file:
+            file.write(store.kvstore[name])
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _read_zarr(folder: Path) -> np.ndarray:
+    import tensorstore
+
+    files = tensorstore.KvStore.open("memory://").result()
+    for path in folder.iterdir():
+        files[path.name] = path.read_bytes()
+    spec = {"driver": "zarr", "fill_missing_data_reads": False}
+    return tensorstore.open(spec, kvstore=files).result().read().result()
 
 
 @contextlib.contextmanager
