@@ -61,7 +61,7 @@ from .languages.files import (
     read_language as read_language,
     write_language as write_language,
 )
-from .languages.scores import (
+from .languages.measures import (
     compositionality as compositionality,
     expressivity as expressivity,
     fact_word_map as fact_word_map,
@@ -72,9 +72,9 @@ from .languages.scores import (
     stability as stability,
     topographic_similarity as topographic_similarity,
 )
+from .languages.scoring import score as score
 from .languages.spoken import encode as encode, language_of as language_of
 from .languages.table import Language as Language
-from .languages.table_scores import score as score
 from .model import Model as Model
 from .results.combine import combine as combine
 from .results.files import load as load

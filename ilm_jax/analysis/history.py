@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ilm_jax.analysis import pages
 from ilm_jax.errors import SettingError
-from ilm_jax.languages.scores import fact_word_map
+from ilm_jax.languages.measures import fact_word_map
 from ilm_jax.languages.table import Language, digits_of
 from ilm_jax.results.history import kept_languages
 from ilm_jax.results.selection import one_lineage

@@ -61,7 +61,7 @@ def _score_table(values: flags.FlagValues, path: str) -> None:
             raise SettingError(f"`{name}` is for whole language files, and `{other}` for tables: drop one.")
     figure = None if values.figure is None else _figure_path(values)
 
-    from ilm_jax.languages.table_scores import score
+    from ilm_jax.languages.scoring import score
 
     scores = score(
         path,
@@ -104,21 +104,21 @@ def _score_language(values: flags.FlagValues, path: str) -> None:
     other = None if values.against is None else read_language(values.against, alphabet=values.alphabet)
 
     from ilm_jax.compiler import cache_compilations
-    from ilm_jax.languages import scores
+    from ilm_jax.languages import measures
 
     cache_compilations()
-    measures = (
-        scores.expressivity,
-        scores.compositionality,
-        scores.simple_compositionality,
-        scores.positional_disentanglement,
+    simple = (
+        measures.expressivity,
+        measures.compositionality,
+        measures.simple_compositionality,
+        measures.positional_disentanglement,
     )
-    results = {measure.__name__: measure(language) for measure in measures}
-    results["topographic_similarity"], results["mantel_p"] = scores.mantel_test(
+    results = {measure.__name__: measure(language) for measure in simple}
+    results["topographic_similarity"], results["mantel_p"] = measures.mantel_test(
         language, values.permutations, values.seed
     )
     if other is not None:
-        results["stability"] = scores.stability(language, other)
+        results["stability"] = measures.stability(language, other)
     _print_lines(results)
 
 
