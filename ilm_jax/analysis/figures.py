@@ -41,8 +41,10 @@ from ilm_jax.results.selection import (
 from ilm_jax.settings import impossible, one_of
 from ilm_jax.store.folder import FIGURE_FORMATS, FIGURE_MARK
 
-KINDS = ("auto", "time", "loss", "language", "history", "images", "cube")
+KINDS = ("auto", "time", *portraits.KINDS)
 _MOST_ROWS = 8
+_IN_TITLE = ("n", "values", "noise", "zipf", "bottleneck", "auto_size", "epochs", "hedges", "pp")
+_GOES_WITHOUT_SAYING = {"values": 2, "noise": 0, "zipf": 0}
 
 
 def plot(
@@ -61,12 +63,11 @@ def plot(
             By default it is "quantiles" or, with no axis, the replicates themselves.
     """
     one_of("kind", kind, KINDS)
-    # With no axis, the replicates themselves are drawn, unless a band is asked for.
-    with_replicate_lines, band = band is None, one_of("band", band or DEFAULT_BAND, BANDS)
+    one_of("band", band or DEFAULT_BAND, BANDS)
     result = require_run(with_replicates(result))
     result = result.isel({axis: 0 for axis in scan_axes(result) if result.sizes[axis] == 1})
     if kind in portraits.KINDS:
-        if measures or not with_replicate_lines:
+        if measures or band:
             raise SettingError(f"`kind={kind}` draws no `measures`, and no `band`: drop those, or it.")
         return portraits.KINDS[kind](result)
     clock, axes = result.attrs["clock"], scan_axes(result)
@@ -82,15 +83,15 @@ def plot(
     elif clock not in result.dims:
         figure = _against_axes(values, axes, band)
     elif kind == "time" or not axes or (stopped_early and measures):
-        if stopped_early and not with_replicate_lines:
+        if stopped_early and band:
             raise SettingError("These lineages stopped early, so a `band` over time would mislead: drop it.")
-        figure = _against_time(values, axes, None if with_replicate_lines else band, not stopped_early)
+        figure = _against_time(values, axes, band, with_mean=not stopped_early)
     elif stopped_early:
         figure = _against_axes(_outcomes(result), axes, band)
     elif len(axes) == 1 and not panels.is_numeric(result[axes[0]]):
         figure = _against_time(values, axes, band)
     else:
-        figure = _at_the_end(result, values, axes, band)
+        figure = _at_the_end(result, values, band)
     figure.suptitle(textwrap.fill(_title(result), int(14 * figure.get_figwidth())), fontsize="small")
     return figure
 
@@ -111,16 +112,8 @@ def _save_animation(figure: Figure, path: Path, creator: str) -> None:
     if not isinstance(figure, pages.Page) or figure.frames is None:
         raise SettingError("Only `kind=history` can be a GIF: choose that, or save this as png, pdf or svg.")
     first, *later = (Image.open(io.BytesIO(pages.as_png(frame))).convert("RGB") for frame in figure.frames())
-    milliseconds = [300] * len(later) + [2000]
-    first.save(
-        path,
-        "gif",
-        save_all=True,
-        append_images=later,
-        duration=milliseconds if later else 0,
-        loop=0,
-        comment=creator,
-    )
+    timing = {"duration": [300] * len(later) + [2000] if later else 0, "loop": 0}  # In milliseconds.
+    first.save(path, "gif", save_all=True, append_images=later, comment=creator, **timing)
 
 
 def _variable(result: xr.Dataset, name: str) -> xr.DataArray:
@@ -150,7 +143,7 @@ def _rows(values: list[xr.DataArray], axes: list[str]) -> tuple[pages.Page, list
         figure.note(f"{len(places)} of {count} rows are shown.")
     cells = []
     for panel, (where, value) in zip(grid.flat, itertools.product(places, values), strict=False):
-        title = ", ".join(f"{axis} = {panels.text(at)}" for axis, at in where.items())
+        title = ", ".join(f"{axis} = {pages.text(at)}" for axis, at in where.items())
         panel.set_title(textwrap.fill(title, 30), fontsize="small")
         cells.append((panel, value.sel(where)))
     for panel in grid.flat[len(cells) :]:
@@ -175,10 +168,10 @@ def _against_time(
     return figure
 
 
-def _against_axes(values: list[xr.DataArray], axes: list[str], band: str) -> pages.Page:
+def _against_axes(values: list[xr.DataArray], axes: list[str], band: str | None) -> pages.Page:
     # Numbers go across; names, such as hedges or models, become series.
     axes = sorted(axes, key=lambda axis: (panels.is_numeric(values[0][axis]), values[0].sizes[axis]))
-    shown = axes[-2:]
+    shown, band = axes[-2:], band or DEFAULT_BAND
     as_series = len(shown) == 2 and not panels.is_numeric(values[0][shown[0]])
     figure, cells = _rows(values, axes[:-2])
     for (panel, value), whole in zip(cells, itertools.cycle(values)):
@@ -187,65 +180,51 @@ def _against_axes(values: list[xr.DataArray], axes: list[str], band: str) -> pag
         elif as_series:
             panels.draw_series(panel, value, shown[0], band)
         else:
+            # The rows of one measure share their colours.
             means = whole.mean("replicate").fillna(0)
-            panels.draw_heat_map(
-                panel, value.transpose(*shown, ...), (min(0, means.min().item()), max(1, means.max().item()))
-            )
-            panel.set_title(
-                "\n".join(filter(None, [panels.axis_title(value), panel.get_title()])), fontsize="small"
-            )
+            limits = min(0, means.min().item()), max(1, means.max().item())
+            panels.draw_heat_map(panel, value.transpose(*shown, ...), limits)
+            panel.set_title(f"{panels.axis_title(value)}\n{panel.get_title()}".strip(), fontsize="small")
     if as_series:
         _legend(figure, shown[0])
     return figure
 
 
-def _at_the_end(result: xr.Dataset, values: list[xr.DataArray], axes: list[str], band: str) -> pages.Page:
-    clock = result.attrs["clock"]
+def _at_the_end(result: xr.Dataset, values: list[xr.DataArray], band: str | None) -> pages.Page:
+    """The last time against the scan's axes. Along one axis, an earlier time is dashed beside it."""
+    clock, axes = result.attrs["clock"], scan_axes(result)
     if len(np.unique(last_time(result))) > 1:
         ends = [at_each_end(result, str(value.name)).assign_attrs(value.attrs) for value in values]
         figure = _against_axes(ends, axes, band)
         figure.note(f"Each run is shown at its own last {clock}.")
         return figure
     latest = max(0, int(result[f"last_{clock}"].max()))
-    figure = _against_axes([value.sel({clock: latest}, method="nearest") for value in values], axes, band)
-    if len(axes) == 1:
-        _add_earlier_time(figure, values, clock, latest)
-    else:
-        shown = result[clock].sel({clock: latest}, method="nearest").item()
-        figure.note(f"All are at {clock} {shown}.")
-    return figure
-
-
-def _add_earlier_time(figure: Figure, values: list[xr.DataArray], clock: str, latest: int) -> None:
+    earlier, last = result[clock].sel({clock: [0.3 * latest, latest]}, method="nearest").values.tolist()
+    figure = _against_axes([value.sel({clock: last}) for value in values], axes, band)
+    if len(axes) > 1:
+        figure.note(f"All are at {clock} {last}.")
+        return figure
     for panel, value in zip(figure.axes, values, strict=True):
-        earlier = value.sel({clock: 0.3 * latest}, method="nearest")
-        last = value[clock].sel({clock: latest}, method="nearest").item()
         panel.lines[0].set_label(str(last))
-        if 0 < earlier[clock] < last:
-            panels.draw_ribbon(panel, earlier, label=str(earlier[clock].item()), dashed=True)
+        if 0 < earlier < last:
+            panels.draw_ribbon(panel, value.sel({clock: earlier}), label=str(earlier), dashed=True)
     _legend(figure, clock)
+    return figure
 
 
 def _legend(figure: Figure, title: str) -> None:
     """At the end of the first row."""
     first_row = [panel for panel in figure.axes if (spec := panel.get_subplotspec()) and spec.is_first_row()]
-    pages.add_legend(first_row[-1], panels.text(title))
+    pages.add_legend(first_row[-1], title)
 
 
 def _title(result: xr.Dataset) -> str:
-    known = {
-        **result.attrs,
-        **{name: values.item() for name, values in result.coords.items() if not values.ndim},
-    }
-    usual = {"values": 2, "noise": 0, "zipf": 0}
-    known = {name: value for name, value in known.items() if name not in usual or value != usual[name]}
-    names = ("n", *usual, "bottleneck", "auto_size", "epochs", "hedges", "pp", result.attrs["clock"])
-    parts = [known["model"].replace("_", " ")] if "model" in known else []
-    parts += [
-        f"{name} = {known[name]}"
-        for name in names
-        if known.get(name, "") != "" and known[name] == known[name]
-    ]
+    fixed = result.attrs | {name: values.item() for name, values in result.coords.items() if not values.ndim}
+    parts = [fixed["model"].replace("_", " ")] if "model" in fixed else []
+    for name in (*_IN_TITLE, result.attrs["clock"]):
+        # A setting that a model lacks is blank or NaN.
+        if (value := fixed.get(name, "")) == value and value not in ("", _GOES_WITHOUT_SAYING.get(name)):
+            parts.append(f"{name} = {value}")
     parts.append(replicates_text(result))
     if diverged := int(np.sum(result["diverged"].values)):
         parts.append(f"{diverged} diverged")
@@ -253,4 +232,4 @@ def _title(result: xr.Dataset) -> str:
         parts.append(f"{count} point{'s' * (count > 1)} skipped")
     if not result.attrs["finished"]:
         parts.append("unfinished")
-    return panels.text(", ".join(parts))
+    return pages.text(", ".join(parts))

@@ -8,7 +8,6 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
-from matplotlib.ticker import MaxNLocator
 
 from ilm_jax.analysis import pages
 from ilm_jax.errors import SettingError
@@ -32,8 +31,7 @@ def plot_history(result: xr.Dataset) -> pages.Page:
         raise SettingError("No generation of this lineage has been saved yet: let the run go on.")
     shown = _early_ones_first(list(languages), _MOST_SNAPSHOTS)
     rows = -(-len(shown) // _COLUMNS)
-    figure = pages.Page(figsize=(pages.FULL_WIDTH, 1.35 * rows + 2.1), layout="constrained")
-    above, below = figure.subfigures(2, squeeze=False, height_ratios=[1.35 * rows + 0.3, 1.8]).flat
+    figure, above, below = pages.split_page(pages.FULL_WIDTH, (1.35 * rows + 0.3, 1.8))
     grid = above.subplots(rows, -(-len(shown) // rows), squeeze=False, sharex=True, sharey=True)
     for panel in grid.flat[len(shown) :]:
         panel.set_axis_off()
@@ -44,7 +42,7 @@ def plot_history(result: xr.Dataset) -> pages.Page:
     for panel in grid.flat[len(shown) - grid.shape[1] : len(shown)]:
         panel.set_xlabel("word")
         panel.tick_params(labelbottom=True)
-    above.colorbar(image, ax=grid, label=map_title(languages[shown[0]]), shrink=0.9)
+    pages.add_colour_bar(image, grid, label=map_title(languages[shown[0]]), shrink=0.9)
     _draw_stability(below.subplots(), lineage, languages)
     for panel in figure.axes:
         pages.small_print(panel)
@@ -61,7 +59,7 @@ def draw_fact_word_map(panel: Axes, language: Language) -> AxesImage:
     )
     panel.set(xlabel="word", ylabel="fact")
     for axis in (panel.xaxis, panel.yaxis):
-        axis.set_major_locator(MaxNLocator(4, integer=True))
+        pages.whole_ticks(axis, 4)
     return image
 
 
@@ -69,27 +67,21 @@ def map_title(language: Language) -> str:
     return "P(word = 1 | fact = 1)" if language.is_binary else "P(symbol | value)"
 
 
+def by_generation(values: xr.DataArray) -> xr.DataArray:
+    """Gives a selection of one generation its dimension back."""
+    return values if "generation" in values.dims else values.expand_dims("generation")
+
+
 def _draw_stability(panel: Axes, lineage: xr.Dataset, languages: dict[int, Language]) -> None:
     meanings = _some_meanings(next(iter(languages.values())))
-    stability = lineage["meaning_stability"].isel(meaning=meanings)
-    stability = (
-        stability.sel(generation=list(languages))
-        if "generation" in stability.dims
-        else stability.expand_dims("generation")
-    )
+    kept = by_generation(lineage["meaning_stability"]).sel(generation=list(languages)).isel(meaning=meanings)
+    colours = colormaps["Reds_r"].with_extremes(bad="0.8")
     image = panel.pcolormesh(
-        stability["generation"],
-        meanings,
-        stability.T,
-        cmap=colormaps["Reds_r"].with_extremes(bad="0.8"),
-        vmin=0,
-        vmax=1,
-        shading="nearest",
-        rasterized=True,
+        kept["generation"], meanings, kept.T, cmap=colours, vmin=0, vmax=1, shading="nearest", rasterized=True
     )
     panel.set(xlabel="generation", ylabel="meaning")
     panel.invert_yaxis()
-    panel.xaxis.set_major_locator(MaxNLocator(8, integer=True))
+    pages.whole_ticks(panel.xaxis, 8)
     panel.figure.colorbar(image, ax=panel, ticks=[0, 1]).set_ticklabels(["changed", "kept"])
 
 
@@ -108,9 +100,9 @@ def _frames(languages: dict[int, Language]) -> Iterator[Figure]:
         extent=(-0.5, first.signal_n - 0.5, len(first.signals) - 0.5, -0.5),
     )
     table_panel.set(xlabel="word", ylabel="meaning")
-    table_panel.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    pages.whole_ticks(table_panel.xaxis, 4)
     fact_map = draw_fact_word_map(map_panel, first)
-    figure.colorbar(fact_map, ax=map_panel, label=map_title(first))
+    pages.add_colour_bar(fact_map, map_panel, label=map_title(first))
     for generation in _early_ones_first(list(languages), _MOST_FRAMES):
         language = languages[generation]
         table.set_data(digits_of(language.signals[meanings], language.signal_n, language.alphabet))

@@ -25,9 +25,7 @@ def plot_images(result: xr.Dataset) -> pages.Page:
     """Some images, the last agent's signals for them, what it draws from those, and what each word means."""
     lineage = one_lineage(result, {})
     if (images := kept_images(lineage)) is None:
-        raise SettingError(
-            "These results are not of `model=image`, so they have no images: use another `kind`."
-        )
+        raise SettingError("These results are not of `model=image`, and have no images: use another `kind`.")
     if lineage["diverged"]:
         raise SettingError("This lineage diverged, so it has nothing to show: choose another.")
     agent = last_agent(lineage)
@@ -45,8 +43,7 @@ def plot_images(result: xr.Dataset) -> pages.Page:
     columns = max(len(examples), min(speaker.signal_n, 16), 6)
     inches = min(_PANEL_INCHES, (pages.FULL_WIDTH - 0.4) / columns)
     heights = 2 * inches + 0.55, len(effects) * inches + 0.55
-    figure = pages.Page(figsize=(columns * inches + 0.4, sum(heights)), layout="constrained")
-    above, below = figure.subfigures(2, squeeze=False, height_ratios=heights).flat
+    figure, above, below = pages.split_page(columns * inches + 0.4, heights)
 
     title = f"Generation {lineage['last_generation'].item()}: images, signals, and what is drawn from those"
     seen, drawn = _gallery(above, title, ["seen", "drawn"], len(examples))
@@ -56,14 +53,9 @@ def plot_images(result: xr.Dataset) -> pages.Page:
         text = (" " * (speaker.alphabet > 10)).join(map(str, words))
         bottom.set_title(text, fontsize=min(8, 107 * inches / len(text)), family="monospace")
 
-    symbols = (
-        ["1, not 0"] if speaker.alphabet == 2 else [f"symbol {symbol}" for symbol in range(len(effects))]
-    )
-    colours = (
-        "mid-grey is no change"
-        if _picture(effects[0, 0], images.shape).ndim == 3
-        else "red adds, blue removes"
-    )
+    symbols = ["1, not 0"] if speaker.alphabet == 2 else [f"symbol {i}" for i in range(len(effects))]
+    in_colour = _picture(effects[0, 0], images.shape).ndim == 3
+    colours = "mid-grey is no change" if in_colour else "red adds, blue removes"
     grid = _gallery(below, f"What each word does to the drawing: {colours}", symbols, speaker.signal_n)
     scaled = 0.5 + 0.5 * effects / max(abs(effects).max(), 1e-6)
     for (symbol, word), panel in np.ndenumerate(grid):
@@ -79,12 +71,8 @@ def word_effects(draw: Callable[[np.ndarray], np.ndarray], signals: np.ndarray, 
     """
     signals = signals[np.random.default_rng(0).permutation(len(signals))[:_MOST_CONTEXTS]]
     places = np.arange(signals.shape[1])
-    means = np.array(
-        [
-            [draw(np.where(places == word, symbol, signals)).mean(0) for word in places]
-            for symbol in range(min(alphabet, _MOST_SYMBOLS))
-        ]
-    )
+    symbols = range(min(alphabet, _MOST_SYMBOLS))
+    means = np.array([[draw(np.where(places == i, s, signals)).mean(0) for i in places] for s in symbols])
     return means[1:] - means[:1] if alphabet == 2 else means - means.mean(0)
 
 

@@ -1,17 +1,19 @@
-"""A figure at the size at which a journal prints it, with lettered panels and a footnote."""
+"""A figure at the size at which a journal prints it, and the lettering that all figures share."""
 
 import io
 import string
 import textwrap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.axis import Axis
+from matplotlib.cm import ScalarMappable
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
-from matplotlib.legend import Legend
+from matplotlib.ticker import MaxNLocator
 
 TRUE_TYPE: dict[Any, int] = {"pdf.fonttype": 42, "ps.fonttype": 42}
 """Journals refuse the Type 3 fonts that matplotlib would embed."""
@@ -58,8 +60,16 @@ def page(rows: int, columns: int, letters: bool = True) -> tuple[Page, np.ndarra
         panel.spines[["top", "right"]].set_visible(False)
         small_print(panel)
     if letters and panels.size > 1:
-        add_letters(panels.flat)
+        for letter, panel in zip(string.ascii_uppercase, panels.flat, strict=False):
+            panel.annotate(letter, (0, 1), (-24, 6), "axes fraction", "offset points", weight="bold", size=10)
     return figure, panels
+
+
+def split_page(width: float, heights: tuple[float, float]) -> tuple[Page, SubFigure, SubFigure]:
+    """A page with an upper and a lower part, in inches."""
+    figure = Page(figsize=(width, sum(heights)), layout="constrained")
+    above, below = figure.subfigures(2, squeeze=False, height_ratios=heights).flat
+    return figure, above, below
 
 
 def small_print(panel: Axes) -> None:
@@ -68,23 +78,30 @@ def small_print(panel: Axes) -> None:
         label.set_fontsize(8.5)
 
 
-def add_letters(panels: Iterable[Axes]) -> None:
-    for letter, panel in zip(string.ascii_uppercase, panels, strict=False):
-        panel.annotate(letter, (0, 1), (-24, 6), "axes fraction", "offset points", weight="bold", fontsize=10)
+def text(value: Any) -> str:
+    """A label that matplotlib will neither read as mathematics nor hide from a legend."""
+    label = f"{value:g}" if isinstance(value, float) else str(value)
+    return (" " * label.startswith("_") + label).replace("$", r"\$")
 
 
-def add_legend(panel: Axes, title: str) -> Legend:
+def whole_ticks(axis: Axis, most: int = 5) -> None:
+    axis.set_major_locator(MaxNLocator(most, integer=True, steps=[1, 2, 2.5, 5, 10]))
+
+
+def named_ticks(axis: Axis, names: Sequence[Any] | np.ndarray, most: int) -> None:
+    """Labels the places 0, 1, 2 and so on, or as many as fit."""
+    places = range(0, len(names), -(-len(names) // most))
+    axis.set_ticks(places, [text(names[place]) for place in places])
+
+
+def add_colour_bar(colours: ScalarMappable, beside: Axes | np.ndarray, **options: Any) -> None:
+    small_print(np.ravel(np.asarray(beside))[0].figure.colorbar(colours, ax=beside, **options).ax)
+
+
+def add_legend(panel: Axes, title: str) -> None:
     """Beside a panel, where it can hide nothing."""
-    return panel.legend(
-        title=title,
-        frameon=False,
-        fontsize=7.5,
-        title_fontsize=7.5,
-        handlelength=1.5,
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
-        borderaxespad=0.2,
-    )
+    style: dict[str, Any] = {"frameon": False, "fontsize": 7.5, "title_fontsize": 7.5, "handlelength": 1.5}
+    panel.legend(title=text(title), loc="upper left", bbox_to_anchor=(1, 1), borderaxespad=0.2, **style)
 
 
 def note(panel: Axes, sentence: str) -> None:

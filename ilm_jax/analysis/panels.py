@@ -10,10 +10,9 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap, ListedColormap
-from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import ColorType
 
-from ilm_jax.analysis.pages import note, small_print
+from ilm_jax.analysis.pages import add_colour_bar, named_ticks, note, text, whole_ticks
 from ilm_jax.analysis.statistics import BANDS, DEFAULT_BAND, band_of
 from ilm_jax.analysis.summary import plain_title
 from ilm_jax.results.dataset import CORRECTION
@@ -24,15 +23,10 @@ _OTHER_COLOUR = "#2a6f6b"
 _SERIES_COLOURS = ("#333333", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#999999")
 _MANY_COLOURS = ListedColormap(colormaps["viridis"](np.linspace(0, 0.9, 256)))
 _SHARES = ("raw_", "reached_", "round_trip", "intelligibility", "similarity_", "agreement_")
+"""How the names begin of other measures that are drawn from 0 to 1."""
 _MOST_THIN_LINES = 50
 _MOST_VECTOR_POINTS = 50_000
 _LABEL_WIDTH = 22
-
-
-def text(value: Any) -> str:
-    """A label that matplotlib will neither read as mathematics nor hide from a legend."""
-    label = f"{value:g}" if isinstance(value, float) else str(value)
-    return (" " * label.startswith("_") + label).replace("$", r"\$")
 
 
 def axis_title(values: xr.DataArray) -> str:
@@ -68,15 +62,9 @@ def draw_ribbon(
     dashed: bool = False,
     band: str = DEFAULT_BAND,
 ) -> None:
-    """The mean over replicates, in a band unless it is dashed. Along names, points with bars.
-
-    Args:
-        band: "quantiles" is the middle 80% of replicates, "interval" a 95% interval of the mean,
-            "sd" one standard deviation either side, and "none" nothing.
-    """
+    """The mean over replicates, in a `band` unless it is dashed. Along names, points with bars."""
     (along,) = (dim for dim in values.dims if dim != "replicate")
-    numeric = is_numeric(values[along])
-    values = values.sortby(along) if numeric else values
+    values, numeric = _in_order(values), is_numeric(values[along])
     colour = colour_of(values) if colour is None else colour
     holes = values[along].values[_skipped(values).values]
     values = _without_gaps(values, along)
@@ -111,11 +99,10 @@ def draw_series(panel: Axes, values: xr.DataArray, by: str, band: str = DEFAULT_
         for place, colour in zip(range(values.sizes[by]), _SERIES_COLOURS, strict=False):
             draw_ribbon(panel, values.isel({by: place}), colour, text(values[by].values[place]), band=band)
         return
-    means = values.mean("replicate").transpose(by, along)
-    means = means.sortby([dim for dim in means.dims if is_numeric(means[dim])])
+    means = _in_order(values).mean("replicate").transpose(by, along)
     places = means[along].values
     if not is_numeric(means[along]):
-        panel.set_xticks(range(len(places)), list(map(text, places)))
+        named_ticks(panel.xaxis, places, len(places))
         places = np.arange(len(places))
     shades = _MANY_COLOURS(np.linspace(0, 1, len(means)))
     lines = [np.column_stack([places, mean])[~np.isnan(mean)] for mean in means.values]
@@ -130,19 +117,18 @@ def draw_series(panel: Axes, values: xr.DataArray, by: str, band: str = DEFAULT_
 
 def draw_heat_map(panel: Axes, values: xr.DataArray, limits: tuple[float, float]) -> None:
     """The mean over replicates, with the first dimension up and the second across."""
-    values = values.sortby([dim for dim in values.dims if dim != "replicate" and is_numeric(values[dim])])
+    values = _in_order(values)
     mean = values.mean("replicate")
     shades = LinearSegmentedColormap.from_list("", ["white", colour_of(values)]).with_extremes(bad="0.8")
     image = panel.imshow(
         mean, shades, origin="lower", aspect="auto", vmin=limits[0], vmax=limits[1], interpolation="nearest"
     )
     for axis, dim in zip((panel.yaxis, panel.xaxis), mean.dims, strict=True):
-        places = range(0, mean.sizes[dim], -(-mean.sizes[dim] // 5))
-        axis.set_ticks(places, [text(mean[dim].values[place]) for place in places])
+        named_ticks(axis, mean[dim].values, 5)
         axis.set_label_text(text(dim))
     if len((holes := np.nonzero(_skipped(values).values))[0]):
         _mark_skipped(panel, holes[1], holes[0], color="0.4", markersize=min(4, 60 / max(mean.shape)))
-    small_print(panel.figure.colorbar(image, ax=panel).ax)
+    add_colour_bar(image, panel)
     note(panel, "Colours are means over replicates.")
 
 
@@ -150,8 +136,13 @@ def is_numeric(labels: xr.DataArray) -> bool:
     return labels.dtype.kind in "iuf"
 
 
+def _in_order(values: xr.DataArray) -> xr.DataArray:
+    """Numbers are sorted, and names stay as the user gave them."""
+    return values.sortby([dim for dim in values.dims if dim != "replicate" and is_numeric(values[dim])])
+
+
 def _skipped(values: xr.DataArray) -> xr.DataArray:
-    """For each place along the dimensions other than the replicates."""
+    """Whether each point was skipped, in all its replicates."""
     marks = values[SKIPPED] if SKIPPED in values.coords else xr.DataArray(False)
     marks = marks.all("replicate") if "replicate" in marks.dims else marks
     sizes = {dim: size for dim, size in values.sizes.items() if dim != "replicate"}
@@ -159,14 +150,13 @@ def _skipped(values: xr.DataArray) -> xr.DataArray:
     return xr.DataArray((marks.variable & bool(marks.ndim)).set_dims(sizes))
 
 
-def _mark_skipped(panel: Axes, across: Any, up: np.ndarray, **style: Any) -> None:
-    style.setdefault("markersize", 4)
-    panel.plot(across, up, "x", markeredgewidth=0.7, **style)
+def _mark_skipped(panel: Axes, across: Any, up: np.ndarray, markersize: float = 4, **style: Any) -> None:
+    panel.plot(across, up, "x", markersize=markersize, markeredgewidth=0.7, **style)
     note(panel, "A cross marks a point that was skipped.")
 
 
 def _without_gaps(values: xr.DataArray, along: Hashable) -> xr.DataArray:
-    """Combined runs need not share their points or their measured times."""
+    """Drops the places with no value, so that a line runs on past a skipped point or unmeasured time."""
     if is_numeric(values[along]) and {SKIPPED, "measure_every", f"{along}s"} & set(values.coords):
         return values.dropna(along, how="all")
     return values
@@ -180,7 +170,7 @@ def _label(panel: Axes, values: xr.DataArray, along: Hashable) -> None:
         panel.update_datalim([(values[along].min().item(), 0)], updatey=False)
         panel.autoscale_view()
     if values[along].dtype.kind in "iu":
-        panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
+        whole_ticks(panel.xaxis)
     elif not is_numeric(values[along]):
         panel.set_xmargin(0.2)
         if sum(len(str(name)) for name in values[along].values) > 24:

@@ -8,10 +8,9 @@ import xarray as xr
 from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
-from matplotlib.ticker import MaxNLocator
 
-from ilm_jax.analysis import pages, panels
-from ilm_jax.analysis.history import draw_fact_word_map, map_title, plot_history
+from ilm_jax.analysis import pages
+from ilm_jax.analysis.history import by_generation, draw_fact_word_map, map_title, plot_history
 from ilm_jax.analysis.images import plot_images
 from ilm_jax.category.game import Population
 from ilm_jax.errors import SettingError
@@ -29,8 +28,8 @@ def plot_languages(languages: Mapping[str, Any]) -> pages.Page:
     figure, (row,) = pages.page(1, len(languages))
     for panel, (title, language) in zip(row, languages.items(), strict=True):
         image = draw_fact_word_map(panel, as_language(language))
-        panel.set_title(panels.text(title), fontsize="small")
-    pages.small_print(figure.colorbar(image, ax=row, label=map_title(as_language(language))).ax)
+        panel.set_title(pages.text(title), fontsize="small")
+    pages.add_colour_bar(image, row, label=map_title(as_language(language)))
     return figure
 
 
@@ -47,7 +46,7 @@ def plot_populations(populations: Mapping[str, Population]) -> pages.Page:
         panel: Any = figure.add_subplot(1, len(populations), place, projection="3d")
         panel.scatter(*points.T, c=points.clip(0, 1), s=7, depthshade=False, linewidths=0)
         panel.set(xticks=ticks, yticks=ticks, zticks=ticks, xlim=limits, ylim=limits, zlim=limits)
-        panel.set(title=panels.text(title), xlabel="red", ylabel="green", zlabel="blue")
+        panel.set(title=pages.text(title), xlabel="red", ylabel="green", zlabel="blue")
         pages.small_print(panel)
         panel.zaxis.label.set_fontsize(panel.xaxis.label.get_fontsize())
         panel.zaxis.labelpad = 4
@@ -58,8 +57,7 @@ def plot_populations(populations: Mapping[str, Population]) -> pages.Page:
 def _plot_loss(result: xr.Dataset) -> pages.Page:
     if "loss" not in result:
         raise SettingError("These results have no losses to plot: choose another `kind`.")
-    loss = one_point(result, {})["loss"].mean("replicate")
-    loss = loss if "generation" in loss.dims else loss.expand_dims("generation")
+    loss = by_generation(one_point(result, {})["loss"].mean("replicate"))
     loss = loss.dropna("network", how="all").dropna("generation", how="all")
     if not loss.size:
         raise SettingError("No pupil has finished training, so there are no losses to plot yet.")
@@ -69,14 +67,10 @@ def _plot_loss(result: xr.Dataset) -> pages.Page:
     for panel, network in zip(row, loss["network"].values, strict=True):
         for curve in loss.sel(network=network):
             panel.plot(curve["epoch"], curve, color=shades.to_rgba(curve["generation"].item()), linewidth=1)
-        panel.set_title(panels.text(network).replace("_", " "), fontsize="small")
-        panel.set(
-            xlabel="epoch",
-            ylabel="loss per example",
-            ylim=(0, None),
-        )
-        panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
-    pages.small_print(figure.colorbar(shades, ax=row, label="generation").ax)
+        panel.set_title(pages.text(network).replace("_", " "), fontsize="small")
+        panel.set(xlabel="epoch", ylabel="loss per example", ylim=(0, None))
+        pages.whole_ticks(panel.xaxis)
+    pages.add_colour_bar(shades, row, label="generation")
     figure.note("Each line is one generation's mean over replicates.")
     return figure
 

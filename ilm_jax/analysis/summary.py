@@ -59,11 +59,6 @@ def plain_title(name: str) -> str:
     return name.upper() if name in ("apd", "alo", "xcs") else name.replace("_", " ")
 
 
-def measure_title(result: xr.Dataset, name: str) -> str:
-    title = plain_title(name)
-    return f"{title} (estimated)" if name in result and "estimate" in result[name].attrs else title
-
-
 def at_each_end(result: xr.Dataset, name: str) -> xr.DataArray:
     """A measure at the last time, or when each lineage stopped at its goal if that was sooner."""
     clock, values = result.attrs["clock"], result[name]
@@ -95,38 +90,23 @@ def skipped_points(result: xr.Dataset) -> int:
 def summarise(result: xr.Dataset) -> str:
     """For each point: the mean and standard deviation at the last time, and the time to the goal."""
     result, clock = require_run(with_replicates(result)), result.attrs["clock"]
-    ends, is_skipped = np.unique(last_time(result)), skipped(result)
     if not stops_early(result):
         measures = main_measures(result)
     else:
         measures = own_measures(result) if clock in result.dims else []
-    # A lineage may lose its goal again, unless it stops there.
-    with_now = goal_of(result) in result and not stops_early(result)
-    rows = []
-    for where in some_points(result, scan_axes(result), _MOST_ROWS):
-        is_run = ~is_skipped.sel(where).values
-        point = result.sel(where).isel(replicate=is_run if is_run.any() else slice(None))
-        time = int(last_time(point).max())
-        means = [
-            (measure_title(result, name), _mean_and_spread(at_each_end(point, name))) for name in measures
-        ]
-        columns = [*[(clock, time)] * (len(ends) > 1), *means, *_goal_columns(point, time, with_now).items()]
-        if not is_run.any():
-            columns = [(title, "" if place else "skipped") for place, (title, _) in enumerate(columns)]
-        rows.append([*where.items(), *columns])
+    ends, replicates = np.unique(last_time(result)), replicates_text(result)
+    when = f"{clock} {ends[0]}" if len(ends) == 1 else f"each run's last {clock}"
+    where = "each where it stopped, by" if stops_early(result) else "at"
+    lines = [
+        f"Mean (sd) of {replicates}, {where} {when}:" if measures else f"Out of {replicates}, by {when}:"
+    ]
+
+    places = some_points(result, scan_axes(result), _MOST_ROWS)
+    rows = [[*place.items(), *_row(result, place, measures, with_time=len(ends) > 1)] for place in places]
     cells = [[title for title, _ in rows[0]], *([str(value) for _, value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
-    replicates = replicates_text(result)
-    when = f"{clock} {ends[0]}" if len(ends) == 1 else f"each run's last {clock}"
-    if not measures:
-        heading = f"Out of {replicates}, by {when}:"
-    elif stops_early(result):
-        heading = f"Mean (sd) of {replicates}, each where it stopped, by {when}:"
-    else:
-        heading = f"Mean (sd) of {replicates}, at {when}:"
-    lines = [heading, *table]
     if (points := result["diverged"].size // result.sizes["replicate"]) > len(rows):
         lines.append(f"These are {len(rows)} of the scan's {points} points.")
     if count := skipped_points(result):
@@ -134,10 +114,25 @@ def summarise(result: xr.Dataset) -> str:
     if not result.attrs["finished"]:
         lines.append("The run is unfinished, so some lineages have not got this far.")
     if diverged := int(result["diverged"].sum()):
-        lines.append(
-            f"{diverged} of {int((~is_skipped).sum())} lineages diverged, and are left out of the means."
-        )
+        lineages = int((~skipped(result)).sum())
+        lines.append(f"{diverged} of {lineages} lineages diverged, and are left out of the means.")
     return "\n".join(lines)
+
+
+def _row(result: xr.Dataset, place: dict, measures: list[str], with_time: bool) -> list[tuple[str, object]]:
+    """One point's cells, each with its column's title."""
+    is_run = ~skipped(result).sel(place).values
+    point = result.sel(place).isel(replicate=is_run if is_run.any() else slice(None))
+    time = int(last_time(point).max())
+    cells: list[tuple[str, object]] = [(result.attrs["clock"], time)] if with_time else []
+    cells += [(_title(result, name), _mean_and_spread(at_each_end(point, name))) for name in measures]
+    # A lineage may lose its goal again, unless it stops there.
+    cells += _goal_columns(point, time, goal_of(result) in result and not stops_early(result)).items()
+    return cells if is_run.any() else [(title, "" if i else "skipped") for i, (title, _) in enumerate(cells)]
+
+
+def _title(result: xr.Dataset, name: str) -> str:
+    return plain_title(name) + " (estimated)" * (name in result and "estimate" in result[name].attrs)
 
 
 def _mean_and_spread(values: xr.DataArray) -> str:
@@ -151,7 +146,7 @@ def _mean_and_spread(values: xr.DataArray) -> str:
 def _goal_columns(point: xr.Dataset, time: int, with_now: bool) -> dict[str, str]:
     if (goal := goal_of(point)) is None:
         return {}
-    clock, title, count = point.attrs["clock"], measure_title(point, goal), point.sizes["replicate"]
+    clock, title, count = point.attrs["clock"], _title(point, goal), point.sizes["replicate"]
     first = point[f"{goal}_{clock}"]
     first = first.where(first <= time, float("inf"))
     median = first.median().item()

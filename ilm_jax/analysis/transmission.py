@@ -1,13 +1,11 @@
 """Structure and error against generation, as studies of human transmission chains draw them."""
 
-import numpy as np
 import pandas as pd
 from matplotlib import colormaps
-from matplotlib.ticker import MaxNLocator
 
-from ilm_jax.analysis import pages, panels
+from ilm_jax.analysis import pages
 from ilm_jax.errors import SettingError
-from ilm_jax.languages.cells import ranks
+from ilm_jax.languages.cells import in_time_order
 
 _TITLES = {
     "transmission_error": "transmission error",
@@ -17,6 +15,7 @@ _TITLES = {
 # A normal deviate passes this one time in 20, so the line matches a one-sided `mantel_p` of 0.05.
 _CHANCE_Z = 1.645
 _MOST_NAMED = 10
+_FAINT = {"marker": ".", "color": "0.3", "alpha": 0.3}
 
 
 def plot_scores(scores: pd.DataFrame, along: str | None = None) -> pages.Page:
@@ -30,42 +29,23 @@ def plot_scores(scores: pd.DataFrame, along: str | None = None) -> pages.Page:
         raise SettingError("This figure needs scores that were made with `along`, and that column's name.")
     # The groups' columns come before the first measure.
     chain_columns = [name for name in scores.columns[: list(scores.columns).index("size")] if name != along]
-    times = pd.to_numeric(scores[along].astype(str), errors="coerce")
-    names = [] if times.notna().all() else _in_order(scores[along])
-    if names:
-        times = scores[along].astype(object).map({name: place for place, name in enumerate(names)})
-    labels = [", ".join(map(str, row)) for row in scores[chain_columns].to_numpy(object)]
-    chains = dict.fromkeys(labels)
-    many = len(chains) > _MOST_NAMED
+    chains = [", ".join(map(str, row)) for row in scores[chain_columns].to_numpy(object)]
+    times, order = pd.to_numeric(scores[along].astype(str), errors="coerce"), in_time_order(scores[along])
+    are_named = times.isna().any()
+    by_chain = scores.set_axis(order.codes if are_named else times).groupby(pd.array(chains), sort=False)
+    many = len(by_chain) > _MOST_NAMED
     figure, (row,) = pages.page(1, len(_TITLES))
     for panel, (measure, title) in zip(row, _TITLES.items(), strict=True):
-        for number, (label, values) in enumerate(scores[measure].groupby(np.array(labels), sort=False)):
-            panel.plot(
-                times[np.array(labels) == label],
-                values,
-                marker="." if many else "o",
-                markersize=4,
-                color="0.3" if many else colormaps["tab10"](number),
-                alpha=0.3 if many else 1,
-                label=panels.text(label),
-            )
-        panel.set(xlabel=panels.text(along), ylabel=title)
-        if names:
-            places = range(0, len(names), -(-len(names) // 6))
-            panel.set_xticks(places, [panels.text(names[place]) for place in places])
+        for number, (chain, values) in enumerate(by_chain[measure]):
+            style = _FAINT if many else {"marker": "o", "color": colormaps["tab10"](number)}
+            panel.plot(values.index, values, markersize=4, label=pages.text(chain), **style)
+        panel.set(xlabel=pages.text(along), ylabel=title)
+        if are_named:
+            pages.named_ticks(panel.xaxis, order.values.tolist(), 6)
         elif (times % 1 == 0).all():
-            panel.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+            pages.whole_ticks(panel.xaxis, 6)
     row[0].set(xlim=row[1].get_xlim(), ylim=(-0.03 * row[0].get_ylim()[1], None))
     row[1].axhline(_CHANCE_Z, color="0.5", linestyle=":", linewidth=1)
     if chain_columns and not many:
-        title = panels.text(", ".join(map(str, chain_columns)))
-        pages.add_legend(row[-1], title)
+        pages.add_legend(row[-1], ", ".join(map(str, chain_columns)))
     return figure
-
-
-def _in_order(times: pd.Series) -> list[object]:
-    present = list(times.unique())
-    if isinstance(times.dtype, pd.CategoricalDtype) and times.cat.ordered:
-        return [name for name in times.cat.categories if name in present]
-    codes = ranks([str(name) for name in present])
-    return [present[place] for place in np.argsort(codes)]

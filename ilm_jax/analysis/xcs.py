@@ -27,7 +27,7 @@ def generations_to_xcs(result: xr.Dataset) -> xr.Dataset:
     `capped_mean` counts the others at the run's length, so it is a lower bound on the mean.
     All are NaN at a point whose measures are sampled, where XCS cannot be known.
     """
-    capped, (reached, times) = _capped(result), _first_times(result)
+    reached, times, capped = _arrivals(result)
     median = times.fillna(np.inf).where(reached.notnull()).median("replicate")
     return xr.Dataset(
         {
@@ -45,10 +45,8 @@ def best_bottleneck(result: xr.Dataset) -> xr.Dataset:
     if "bottleneck" not in result.dims:
         raise SettingError("Finding the best bottleneck needs a scan over `bottleneck`.")
     summary = generations_to_xcs(result)
-    best = summary.isel(bottleneck=summary["capped_mean"].fillna(np.inf).argmin("bottleneck")).reset_coords(
-        "bottleneck"
-    )
-    return best.where(summary["reached"].max("bottleneck") > 0)
+    best = summary.isel(bottleneck=summary["capped_mean"].fillna(np.inf).argmin("bottleneck"))
+    return best.reset_coords("bottleneck").where(summary["reached"].max("bottleneck") > 0)
 
 
 def fit_bottleneck_line(
@@ -69,10 +67,9 @@ def fit_bottleneck_line(
         best = best_bottleneck(result)["bottleneck"]
         if best.ndim or best.isnull():
             raise SettingError(
-                f"At `n={n}`, "
-                "the line needs a scan over `bottleneck` alone in which some lineage reaches XCS."
+                f"At `n={n}`, the line needs a scan over `bottleneck` alone, in which a lineage reaches XCS."
             )
-        capped = _capped(result).transpose("bottleneck", "replicate").dropna("replicate", how="all")
+        capped = _arrivals(result)[2].transpose("bottleneck", "replicate").dropna("replicate", how="all")
         count = capped.sizes["replicate"]
         weights = rng.multinomial(count, np.full(count, 1 / count), resamples).T
         # A bottleneck that was skipped is never the best.
@@ -86,19 +83,13 @@ def fit_bottleneck_line(
     return Line(float(slopes[0]), float(intercepts[0]), slope_interval, intercept_interval)
 
 
-def _first_times(result: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray]:
-    """Whether each lineage reached its goal, and when."""
+def _arrivals(result: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray, xr.DataArray]:
+    """Whether each lineage reached its goal, when, and that time or else the run's length."""
     if (goal := goal_of(result)) is None:
         raise SettingError(
-            "These results have no XCS generations, which need an iterated model and exact measures."
+            "These results have no XCS times, which need an iterated model and exact measures."
         )
     if not result.attrs["finished"]:
-        raise SettingError(
-            "This run is unfinished, so its lineages have had unequal chances: finish it first."
-        )
-    return result[f"reached_{goal}"], result[f"{goal}_{result.attrs.get('clock', 'generation')}"]
-
-
-def _capped(result: xr.Dataset) -> xr.DataArray:
-    reached, times = _first_times(result)
-    return times.fillna(length_of(result)).where(reached.notnull())
+        raise SettingError("This run is unfinished, so its lineages have had unequal chances: finish it.")
+    reached, times = result[f"reached_{goal}"], result[f"{goal}_{result.attrs.get('clock', 'generation')}"]
+    return reached, times, times.fillna(length_of(result)).where(reached.notnull())

@@ -36,6 +36,14 @@ def levels(cells: pd.Series) -> Levels:
     return Levels(distinct, codes).by(ranks(filled(distinct)))
 
 
+def in_time_order(cells: pd.Series) -> Levels:
+    """Of a column of generations, in which 2 and 2.0 are one, and an ordered categorical keeps its order."""
+    found = levels(cells)
+    if getattr(cells.dtype, "ordered", False):
+        return found.by(found.values.cat.codes)
+    return found.by(numbers(found.values)) if are_numbers(texts(found.values)) else found
+
+
 def ranks(labels: Sequence[str]) -> np.ndarray:
     """Each label's place: in the order of numbers if all are numbers, or else with g2 before g10.
 

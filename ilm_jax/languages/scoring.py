@@ -134,12 +134,10 @@ def _score_groups(
 
 
 def _generations(column: pd.Series) -> cells.Levels:
-    levels = cells.levels(column)
-    if getattr(column.dtype, "ordered", False):
-        return levels.by(levels.values.cat.codes)
-    if cells.are_numbers(labels := cells.texts(levels.values)):
-        return levels.by(cells.numbers(levels.values))
-    if len({re.sub(r"\d+", "", label) for label in labels}) > 1:
+    levels = cells.in_time_order(column)
+    labels = cells.texts(levels.values)
+    has_order = getattr(column.dtype, "ordered", False) or cells.are_numbers(labels)
+    if not has_order and len({re.sub(r"\d+", "", label) for label in labels}) > 1:
         order = ", ".join(labels[:12]) + ", ..." * (len(labels) > 12)
         tell(f"{column.name} is text, so its order is alphabetical: {order}. Number it for another order.")
     return levels
