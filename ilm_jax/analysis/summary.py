@@ -34,7 +34,14 @@ def scalar_measures(result: xr.Dataset) -> list[str]:
     """The variables that have one number for each lineage and time."""
     clock, goal = result.attrs["clock"], goal_of(result)
     dims = {*result["diverged"].dims, clock} & set(result.dims)
-    outcomes = ("diverged", "last_state", f"last_{clock}", f"reached_{goal}", f"{goal}_{clock}")
+    outcomes = (
+        "diverged",
+        "last_state",
+        "last_language",
+        f"last_{clock}",
+        f"reached_{goal}",
+        f"{goal}_{clock}",
+    )
     return [
         str(name)
         for name, values in result.data_vars.items()
