@@ -368,16 +368,16 @@ def test_after_an_upgrade_a_users_model_stops_until_they_vouch_for_it(tmp_path):
     before = contents(tmp_path)
     for generations in (2, 3):
         with pytest.raises(
-            ilm.FolderError, match=r"step of Adder .* jax 0\.1 to .*Nothing is lost.*same_model"
+            ilm.FolderError, match=r"step of Adder .* jax \(0\.1 to .*Nothing is lost.*same_model"
         ):
             simulate(adder(1), out=tmp_path, replicates=2, generations=generations)
     assert contents(tmp_path) == before and total(ilm.load(tmp_path)) == 2
 
     simulate(adder(1), out=tmp_path, same_model=True, **TINY)
-    assert "jax 0.1" in ilm.load(tmp_path).attrs["same_model"]
+    assert "jax (0.1" in ilm.load(tmp_path).attrs["same_model"]
     # From now on the digests can be compared again, and the record stays.
     result = simulate(adder(1), out=tmp_path, replicates=2, generations=3)
-    assert total(result) == 3 and "jax 0.1" in result.attrs["same_model"]
+    assert total(result) == 3 and "jax (0.1" in result.attrs["same_model"]
     assert len(json.loads(result.attrs["environments"])) == 2
     with pytest.raises(ilm.FolderError, match="an edit has changed"):
         simulate(adder(1.00001), out=tmp_path, replicates=2, generations=3)

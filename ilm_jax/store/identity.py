@@ -40,20 +40,24 @@ def difference(old: Identity, new: Identity, model: str, same_points: bool) -> s
         return None
 
     before, now = _circumstances(old), _circumstances(new)
-    causes = [f"{name} {before.get(name)} to {now[name]}" for name in now if before.get(name) != now[name]]
-    causes += ["one scan to another"] * (not same_points)
+    causes = [f"{name} ({before.get(name)} to {now[name]})" for name in now if before.get(name) != now[name]]
+    causes += ["the other points of the scan"] * (not same_points)
     # Where nothing explains other digests, someone has changed a constant or one of JAX's options.
     if old.release and new.release and (causes or old.release != new.release or not is_comparable):
         return None
 
-    parts = f"the {' and '.join(changed)} of {model}"
+    parts = f"the {_listing(changed)} of {model}"
     if not (old.digests and new.digests):
         return f"there is no digest of {model}'s earlier code to compare"
     if not is_comparable:
         return f"{model} has a callback, or another operation whose code cannot be compared"
     if causes:
-        return f"{parts} changed, by an edit or by going from {' and from '.join(causes)}"
+        return f"{parts} changed, by an edit or with {_listing(causes)}"
     return f"an edit has changed {parts}"
+
+
+def _listing(words: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def _circumstances(identity: Identity) -> dict[str, str]:
