@@ -1,5 +1,6 @@
 """Folders that a release has stored open whole, resume and extend. Never regenerate the fixtures."""
 
+import itertools
 import os
 import shutil
 
@@ -25,8 +26,12 @@ def run(name, out, length, **changes):
     return simulate(model.replace(**changes), sweep, out=out, **options)
 
 
-@pytest.mark.parametrize("name", RUNS)
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.fixture(autouse=True)
+def _later_release(monkeypatch):
+    monkeypatch.setattr(release, "stamp", lambda: "a later release")
+
+
+@pytest.mark.parametrize(("version", "name"), [*itertools.product([1, 2], RUNS), (3, "chain")])
 def test_a_stored_run_opens_whole_and_resumes(tmp_path, version, name, steps_run):
     out, (_, sweep, measure) = copy_of(version, name, tmp_path), RUNS[name]
     before, stored = contents(out), ilm.load(out)
@@ -43,9 +48,9 @@ def test_a_stored_run_opens_whole_and_resumes(tmp_path, version, name, steps_run
     assert_same_numbers(run(name, out, 2), stored)
     assert (out / "results.nc").read_bytes() == before[out / "results.nc"]
     (out / "results.nc").unlink()
-    assert_same_numbers(ilm.load(out), stored.drop_vars("last_state"))
+    assert_same_numbers(ilm.load(out), stored.drop_vars(["last_state", "last_language"], errors="ignore"))
     again = run(name, out, 2)
-    assert_same_numbers(again.drop_vars("last_language", errors="ignore"), stored)
+    assert_same_numbers(again[list(stored.data_vars)], stored)
     longer = run(name, out, 3)
     assert sum(steps_run) == 4 and longer.attrs["format_version"] == 3 and "same_model" not in longer.attrs
     assert_same_numbers(longer[measure][..., :3], stored[measure])
