@@ -12,8 +12,8 @@ from ilm_jax.languages.files import write_language
 from ilm_jax.languages.table import digits_of
 from ilm_jax.results.history import language_at
 from ilm_jax.results.images import kept_images
-from ilm_jax.results.lineages import last_signals, settings_of
-from ilm_jax.results.selection import one_lineage
+from ilm_jax.results.lineages import last_signals
+from ilm_jax.results.selection import one_lineage, settings_of
 
 
 def export_language(result: xr.Dataset, path: str, generation: int | None, agent: int, **where: Any) -> None:

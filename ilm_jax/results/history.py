@@ -16,8 +16,8 @@ from ilm_jax.iterated.spaces import Space, Symbols, strings
 from ilm_jax.languages.spoken import require_every_meaning
 from ilm_jax.languages.table import Language
 from ilm_jax.results.images import kept_images
-from ilm_jax.results.lineages import last_language, settings_of
-from ilm_jax.results.selection import one_lineage, scan_axes, skipped, some_points
+from ilm_jax.results.lineages import last_language
+from ilm_jax.results.selection import one_lineage, scan_axes, settings_of, skipped, some_points
 from ilm_jax.settings import whole
 
 _SETTLED_SHARE = 0.5

@@ -21,7 +21,7 @@ from ilm_jax.results.selection import (
     one_lineage,
     require_last_time,
     run_fact,
-    setting_of,
+    settings_of,
 )
 from ilm_jax.settings import whole
 
@@ -36,7 +36,7 @@ def last_agent(result: xr.Dataset, agent: int = 0, **where: Any) -> Agent:
 def last_tutor(result: xr.Dataset, agent: int = 0, **where: Any) -> Agent:
     """Likewise, an agent of the generation before."""
     lineage = one_lineage(result, where)
-    if last_state(lineage).get("generation") == 1 and setting_of(lineage, "initial") != "naive":
+    if last_state(lineage).get("generation") == 1 and settings_of(lineage)["initial"] != "naive":
         raise SettingError("This tutor is the initial language, which has no networks.")
     return _member(lineage, "tutors", agent)
 
@@ -73,25 +73,10 @@ def populations(
         raise SettingError("These results are not of the category game, so they hold no population.")
     if game is None and attachment(lineage, OWN_START):
         raise SettingError("This game draws its own first population: pass it to populations(), as game=.")
-    sizes = {name: setting_of(lineage, name) for name in ("agents", "labels", "dimensions")}
+    sizes = {name: settings_of(lineage)[name] for name in ("agents", "labels", "dimensions")}
     replicate = lineage["seed_replicate" if "seed_replicate" in lineage.coords else "replicate"].item()
     key = streams(int(run_fact(lineage, "seed")), replicate).init()
     return jax.device_get((game or CategoryGame()).replace(**sizes).init(key)), Population(**state)
-
-
-def settings_of(lineage: xr.Dataset) -> dict[str, Any]:
-    """The settings of results that are of one point."""
-    single = {str(name): value.item() for name, value in lineage.coords.items() if not value.ndim}
-    # NaN and "" stand for a setting that only other points have.
-    single = {name: value for name, value in single.items() if value == value and value != ""}
-    renamed = {name.removesuffix("_setting"): value for name, value in (lineage.attrs | single).items()}
-    # An axis that a dict has named has its values beside its labels.
-    values = {
-        name.removesuffix("_value"): value
-        for name, value in (lineage.attrs | single).items()
-        if name.endswith("_value")
-    }
-    return lineage.attrs | single | renamed | values
 
 
 def _member(lineage: xr.Dataset, generation: str, agent: int) -> Agent:

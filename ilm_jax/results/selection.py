@@ -20,15 +20,20 @@ def scan_axes(result: xr.Dataset) -> list[str]:
     return [str(dim) for dim in result["diverged"].dims if dim != "replicate"]
 
 
+def settings_of(result: xr.Dataset) -> dict[str, Any]:
+    """The settings that have just one value in these results, under the model's own names for them."""
+    found = result.attrs | {str(name): one.values for name, one in result.coords.items() if one.size == 1}
+    found = {name: value.item() if getattr(value, "size", 0) == 1 else value for name, value in found.items()}
+    # In a coordinate, NaN and "" stand for a setting that only other points have.
+    found = {name: value for name, value in found.items() if not _is_blank(value)}
+    # A setting whose name was taken has a suffix, and so have the values of an axis that a dict named.
+    for suffix in ("_setting", "_value"):
+        found |= {name.removesuffix(suffix): value for name, value in found.items() if name.endswith(suffix)}
+    return found
+
+
 def setting_of(result: xr.Dataset, name: str) -> Any:
-    """A setting's value in results that have just one."""
-    for key in (f"{name}_value", f"{name}_setting", name):
-        if key in result.coords:
-            return result[key].item()
-        if key in result.attrs:
-            break
-    value = result.attrs[key]
-    return value.item() if isinstance(value, np.generic) else value
+    return settings_of(result)[name]
 
 
 def run_fact(result: xr.Dataset, name: str, default: int | str | None = None) -> xr.DataArray:
@@ -126,7 +131,7 @@ def last_state(result: xr.Dataset, **where: Any) -> PyTree:
         raise SettingError("These results have no last states yet: finish the run first.")
     require_last_time(lineage)
     layout = read_layout(
-        json.loads(lineage["last_state"].attrs["layouts"])[setting_of(lineage, "state_layout")]
+        json.loads(lineage["last_state"].attrs["layouts"])[int(run_fact(lineage, "state_layout"))]
     )
     row = np.frombuffer(base64.b64decode(lineage["last_state"].item()), np.uint8)
     return nested(unpack(row, layout), layout)
@@ -148,7 +153,11 @@ def attachment(lineage: xr.Dataset, name: str) -> str | None:
     """A text that the model of a selected lineage attached to the results, through its hints."""
     if "attachments" not in lineage.attrs:
         return None
-    return json.loads(lineage.attrs["attachments"])[setting_of(lineage, "state_layout")].get(name)
+    return json.loads(lineage.attrs["attachments"])[int(run_fact(lineage, "state_layout"))].get(name)
+
+
+def _is_blank(value: object) -> bool:
+    return isinstance(value, float | str) and (value != value or value == "")
 
 
 def _listing(values: np.ndarray) -> str:
