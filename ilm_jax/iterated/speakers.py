@@ -10,7 +10,7 @@ import functools
 import json
 import zlib
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +27,23 @@ from ilm_jax.tracing import call_afresh
 
 EXPORTED = "speaker"
 _BLOCK = 1024
+
+
+class LanguageSizes(NamedTuple):
+    """A meaning is n facts with so many values each, and a signal is `signal_n` words from an alphabet."""
+
+    n: int
+    signal_n: int
+    values: int
+    alphabet: int
+
+    @classmethod
+    def of(cls, chain_or_language: object) -> Self:
+        return cls(*(getattr(chain_or_language, name) for name in cls._fields))
+
+    def has_all(self, meanings: int) -> bool:
+        """Whether so many meanings are every combination of facts. A data set may lack some."""
+        return meanings == self.values**self.n
 
 
 class Speaker(NamedTuple):
@@ -48,7 +65,7 @@ class Speaker(NamedTuple):
 def speaker_of(chain: Transmission) -> Speaker:
     chain = prepared(chain)
     return Speaker(
-        *_sizes(chain),
+        *LanguageSizes.of(chain),
         chain.meaning_space.size,
         lambda agent, meanings: np.asarray(_speak(chain, agent, meanings)),
         (lambda agent, signals: np.asarray(chain.understand(agent, jnp.asarray(signals))))
@@ -95,7 +112,7 @@ def attachments(chain: Transmission, draw: Callable[..., Array] | None = None) -
         # JAX cannot export a callback.
         with contextlib.suppress(NotImplementedError):
             programs[name] = export(function)
-    sizes = {"sizes": _sizes(chain), "meanings": chain.meaning_space.size}
+    sizes = {"sizes": LanguageSizes.of(chain), "meanings": chain.meaning_space.size}
     return {EXPORTED: json.dumps({**sizes, "settings": names, **programs})}
 
 
@@ -108,23 +125,13 @@ def exported_speaker(text: str, settings: Mapping[str, object]) -> Speaker:
     def run(name: str, agent: Agent, codes: np.ndarray) -> np.ndarray:
         try:
             program = jax.export.deserialize(bytearray(zlib.decompress(base64.b64decode(stored[name]))))
+            # The results need not show a setting that the program does not read.
             numbers = [
-                np.asarray(
-                    settings[setting] if place in program.module_kept_var_idx else np.zeros(like.shape),
-                    like.dtype,
-                )
-                for place, (setting, like) in enumerate(
-                    zip(stored["settings"], program.in_avals, strict=False)
-                )
+                np.zeros(like.shape, like.dtype) for like in program.in_avals[: len(stored["settings"])]
             ]
-            blocks = np.pad(codes, (0, -len(codes) % _BLOCK)).reshape(-1, _BLOCK)
-            with jax.default_device(jax.local_devices(backend="cpu")[0]):
-                call = compiler.jit(
-                    lambda *given: jax.lax.map(lambda some: program.call(*given[:2], some), given[2])
-                )
-                return np.concatenate(jax.device_get(call(numbers, jax.device_get(dict(agent)), blocks)))[
-                    : len(codes)
-                ]
+            for place in set(program.module_kept_var_idx) & set(range(len(numbers))):
+                numbers[place] = np.asarray(settings[stored["settings"][place]], numbers[place].dtype)
+            return _in_blocks(program.call, (numbers, jax.device_get(dict(agent))), codes)
         except (KeyError, ValueError, NotImplementedError, jax.errors.JaxRuntimeError) as error:
             raise SettingError(
                 f"The networks stored with these results cannot be run here ({str(error).splitlines()[0]}): "
@@ -140,11 +147,15 @@ def exported_speaker(text: str, settings: Mapping[str, object]) -> Speaker:
     return Speaker(n, signal_n, values, alphabet, count, speak, understand, draw)
 
 
+def _in_blocks(program: Callable[..., Array], arguments: tuple[object, ...], codes: np.ndarray) -> np.ndarray:
+    """An exported program takes a fixed number of codes, on a CPU."""
+    blocks = np.pad(codes, (0, -len(codes) % _BLOCK)).reshape(-1, _BLOCK)
+    call = compiler.jit(lambda given, blocks: jax.lax.map(functools.partial(program, *given), blocks))
+    with jax.default_device(jax.local_devices(backend="cpu")[0]):
+        return np.concatenate(jax.device_get(call(arguments, blocks)))[: len(codes)]
+
+
 @compiled
 def _speak(chain: Transmission, agent: Agent, meanings: np.ndarray | None) -> Array:
     codes = every_code(chain.meaning_space) if meanings is None else jnp.asarray(meanings)
     return chain.speak(draws.portable(jax.random.key(0)), agent, codes).astype(np.uint32)
-
-
-def _sizes(chain: Transmission) -> tuple[int, int, int, int]:
-    return chain.n, chain.signal_n, chain.values, chain.alphabet

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from ilm_jax.errors import LanguageError, SettingError
 from ilm_jax.iterated.models import Obverter, OneWay, SemiSupervised
 from ilm_jax.iterated.networks import Agent, Weights
-from ilm_jax.iterated.speakers import Speaker, speaker_of
+from ilm_jax.iterated.speakers import LanguageSizes, Speaker, speaker_of
 from ilm_jax.iterated.transmission import Transmission
 from ilm_jax.languages.table import MOST_MEANINGS, Language
 
@@ -37,8 +37,7 @@ def language_of(agent: Agent, model: Transmission | None = None) -> Language:
 
     An agent from `last_agent` knows its model. Bare weights need `model`, unless it is the paper's.
     """
-    speaker = speaker_for(agent, model)
-    return as_language(every_signal(agent, model), *speaker[:4])
+    return as_language(every_signal(agent, model), LanguageSizes.of(speaker_for(agent, model)))
 
 
 def every_signal(agent: Agent, model: Transmission | None = None) -> np.ndarray:
@@ -51,17 +50,15 @@ def every_signal(agent: Agent, model: Transmission | None = None) -> np.ndarray:
     return speaker.speak(dict(agent), None)
 
 
-def as_language(signals: np.ndarray, n: int, signal_n: int, values: int, alphabet: int) -> Language:
-    require_every_meaning(len(signals), n, values)
-    return Language(signals, signal_n, values=values, alphabet=alphabet)
-
-
-def require_every_meaning(meanings: int, n: int, values: int) -> None:
-    if meanings < values**n:
+def as_language(signals: np.ndarray, sizes: LanguageSizes) -> Language:
+    n, signal_n, values, alphabet = sizes
+    if not sizes.has_all(len(signals)):
         raise LanguageError(
             f"A whole language gives each fact {values} values, and has all {values}^{n} combinations. These "
-            f"data have only {meanings:,}: use export, encode(last_agent(result), meanings) or `kind=images`."
+            f"data have only {len(signals):,}: use export, encode(last_agent(result), meanings) or "
+            "`kind=images`."
         )
+    return Language(signals, signal_n, values=values, alphabet=alphabet)
 
 
 def encode(agent: Agent, meanings: ArrayLike, model: Transmission | None = None) -> np.ndarray:
@@ -76,8 +73,7 @@ def encode(agent: Agent, meanings: ArrayLike, model: Transmission | None = None)
 def understood(language: Language, agent: Agent, model: Transmission | None = None) -> np.ndarray:
     """The meaning that an agent takes from each of a language's signals."""
     speaker = speaker_for(agent, model)
-    sizes = (language.n, language.signal_n, language.values, language.alphabet)
-    if speaker.understand is None or speaker[:5] != (*sizes, len(language.signals)):
+    if speaker.understand is None or speaker[:5] != (*LanguageSizes.of(language), len(language.signals)):
         raise LanguageError("The listener needs a decoder for this language's meanings and signals.")
     return speaker.understand(dict(agent), language.signals)
 

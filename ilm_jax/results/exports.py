@@ -12,21 +12,21 @@ from ilm_jax.languages.files import write_language
 from ilm_jax.languages.table import digits_of
 from ilm_jax.results.history import language_at
 from ilm_jax.results.images import kept_images
-from ilm_jax.results.lineages import last_signals
-from ilm_jax.results.selection import one_lineage, settings_of
+from ilm_jax.results.lineages import last_signals, sizes_of
+from ilm_jax.results.selection import one_lineage
 
 
 def export_language(result: xr.Dataset, path: str, generation: int | None, agent: int, **where: Any) -> None:
     """A language file or, for images whose facts do not fill a grid, a row for each meaning that there is."""
     lineage = one_lineage(result, where)
     images = kept_images(lineage)
-    if images is None or len(images.facts) == (int(images.facts.max()) + 1) ** images.facts.shape[1]:
+    if images is None or sizes_of(lineage).has_all(len(images.facts)):
         write_language(language_at(lineage, generation, agent), path)
         return
     if generation not in (None, lineage["last_generation"].item()):
         raise SettingError("Only the last language of these images can be exported: drop `generation`.")
-    signals, settings = last_signals(lineage, agent), settings_of(lineage)
-    sides = {"fact": images.facts, "word": digits_of(signals, settings["signal_n"], settings["alphabet"])}
+    signals, sizes = last_signals(lineage, agent), sizes_of(lineage)
+    sides = {"fact": images.facts, "word": digits_of(signals, sizes.signal_n, sizes.alphabet)}
     table = {f"{side}{k}": column for side, rows in sides.items() for k, column in enumerate(rows.T, 1)}
     with replacing(Path(path)) as draft:
         pd.DataFrame(table).to_csv(draft, index=False, lineterminator="\n")

@@ -13,11 +13,11 @@ from ilm_jax.iterated import measures
 from ilm_jax.iterated.fast.counting import count_pairs
 from ilm_jax.iterated.fast.tables import every_code
 from ilm_jax.iterated.spaces import Space, Symbols, strings
-from ilm_jax.languages.spoken import require_every_meaning
+from ilm_jax.languages.spoken import as_language
 from ilm_jax.languages.table import Language
 from ilm_jax.results.images import kept_images
-from ilm_jax.results.lineages import last_language
-from ilm_jax.results.selection import one_lineage, scan_axes, settings_of, skipped, some_points
+from ilm_jax.results.lineages import last_language, sizes_of
+from ilm_jax.results.selection import listing, one_lineage, scan_axes, settings_of, skipped, some_points
 from ilm_jax.settings import whole
 
 _SETTLED_SHARE = 0.5
@@ -40,7 +40,7 @@ def language_at(result: xr.Dataset, generation: int | None = None, agent: int = 
     kept = kept_languages(lineage, agent)
     if generation not in kept:
         raise SettingError(
-            f"`keep_languages` kept only this lineage's measured generations, {_span(list(kept))}, and not "
+            f"`keep_languages` kept only this lineage's measured generations, {listing(list(kept))}, and not "
             f"{generation}: choose one of them, or run again with a lower `measure_every`."
         )
     return kept[generation]
@@ -52,18 +52,10 @@ def keeps_languages(point: xr.Dataset) -> bool:
 
 def kept_languages(lineage: xr.Dataset, agent: int = 0) -> dict[int, Language]:
     """One lineage's languages, by generation."""
-    _require_history(lineage)
-    settings, (meanings, signals) = settings_of(lineage), _spaces(lineage)
-    require_every_meaning(meanings.size, meanings.length, meanings.base)
-    agent = whole("agent", agent, 0, int(settings["agents"]) - 1)
-    tables = lineage["language"].isel(agent=agent, meaning=slice(meanings.size))
-    tables = tables if "generation" in tables.dims else tables.expand_dims("generation")
-    return {
-        table["generation"].item(): Language(
-            table.values, signals.length, values=meanings.base, alphabet=signals.base
-        )
-        for table in tables.dropna("generation")
-    }
+    tables, sizes = _tables(lineage), sizes_of(lineage)
+    agent = whole("agent", agent, 0, int(settings_of(lineage)["agents"]) - 1)
+    tables = tables.isel(agent=agent).dropna("generation")
+    return {table["generation"].item(): as_language(table.values, sizes) for table in tables}
 
 
 def settling(result: xr.Dataset) -> xr.Dataset:
@@ -83,11 +75,7 @@ def settling(result: xr.Dataset) -> xr.Dataset:
 
 
 def _settling(point: xr.Dataset) -> xr.Dataset:
-    _require_history(point)
-    meanings, signals = _spaces(point)
-    tables = point["language"].isel(meaning=slice(meanings.size))
-    tables = tables if "generation" in tables.dims else tables.expand_dims("generation")
-    tables = tables.reset_coords(drop=True).transpose(..., "generation", "meaning")
+    tables, (meanings, signals) = _tables(point), _spaces(point)
     rows = tables.fillna(0).values.reshape(-1, meanings.size).astype(np.uint32)
     words = np.asarray(_words_that_say(rows, meanings, signals)).reshape(*tables.shape[:-1], -1)
     recorded = tables.isel(meaning=0, drop=True).notnull()
@@ -116,24 +104,17 @@ _words_that_say = compiler.jit(_saying_words, ("meanings", "signals"))
 
 
 def _spaces(point: xr.Dataset) -> tuple[Space, Symbols]:
-    settings = settings_of(point)
-    n, signal_n, values, alphabet = (int(settings[name]) for name in ("n", "signal_n", "values", "alphabet"))
-    images = kept_images(point)
+    (n, signal_n, values, alphabet), images = sizes_of(point), kept_images(point)
     return Pictures(images) if images else strings(n, values), strings(signal_n, alphabet)
 
 
-def _require_history(point: xr.Dataset) -> None:
+def _tables(point: xr.Dataset) -> xr.DataArray:
+    """[..., generation, meaning]: the recorded signals, without the padding that other points need."""
     if not keeps_languages(point):
         raise SettingError(
             "These results hold only each lineage's last language: to keep every generation's, "
             "run again with `keep_languages`, into another `out`."
         )
-
-
-def _span(generations: list[int]) -> str:
-    return (
-        ", ".join(
-            map(str, generations if len(generations) <= 6 else [*generations[:3], "...", generations[-1]])
-        )
-        or "none"
-    )
+    tables = point["language"].isel(meaning=slice(_spaces(point)[0].size))
+    tables = tables if "generation" in tables.dims else tables.expand_dims("generation")
+    return tables.reset_coords(drop=True).transpose(..., "generation", "meaning")

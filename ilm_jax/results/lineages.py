@@ -9,9 +9,9 @@ import xarray as xr
 from ilm_jax.category.game import OWN_START, CategoryGame, Population
 from ilm_jax.errors import SettingError
 from ilm_jax.iterated.networks import Agent
-from ilm_jax.iterated.speakers import EXPORTED, Speaker, exported_speaker, speaker_of
+from ilm_jax.iterated.speakers import EXPORTED, LanguageSizes, Speaker, exported_speaker, speaker_of
 from ilm_jax.keys import streams
-from ilm_jax.languages.spoken import StoredAgent, as_language, every_signal, language_of, library_model
+from ilm_jax.languages.spoken import StoredAgent, as_language, every_signal, library_model
 from ilm_jax.languages.table import Language
 from ilm_jax.results.images import image_speaker, kept_images
 from ilm_jax.results.last_languages import stored_signals
@@ -25,7 +25,7 @@ from ilm_jax.results.selection import (
 )
 from ilm_jax.settings import whole
 
-_SPEECH_SETTINGS = ("n", "signal_n", "hidden", "depth", "activation", "values", "alphabet")
+_SPEECH_SETTINGS = (*LanguageSizes._fields, "hidden", "depth", "activation")
 
 
 def last_agent(result: xr.Dataset, agent: int = 0, **where: Any) -> Agent:
@@ -44,10 +44,12 @@ def last_tutor(result: xr.Dataset, agent: int = 0, **where: Any) -> Agent:
 def last_language(result: xr.Dataset, agent: int = 0, **where: Any) -> Language:
     """The language of `last_agent`."""
     lineage = one_lineage(result, where)
-    if stored_signals(lineage) is None and not lineage["diverged"]:
-        return language_of(last_agent(lineage, agent))
-    signals, settings = last_signals(lineage, agent), settings_of(lineage)
-    return as_language(signals, *(int(settings[name]) for name in ("n", "signal_n", "values", "alphabet")))
+    return as_language(last_signals(lineage, agent), sizes_of(lineage))
+
+
+def sizes_of(point: xr.Dataset) -> LanguageSizes:
+    settings = settings_of(point)
+    return LanguageSizes(*(int(settings[name]) for name in LanguageSizes._fields))
 
 
 def last_signals(lineage: xr.Dataset, agent: int) -> np.ndarray:
@@ -94,6 +96,4 @@ def _speaker(lineage: xr.Dataset, weights: Agent) -> Speaker:
         return exported_speaker(exported, settings)
     if images := kept_images(lineage):
         return image_speaker(images, settings)
-    return speaker_of(
-        library_model(weights, **{name: settings[name] for name in _SPEECH_SETTINGS if name in settings})
-    )
+    return speaker_of(library_model(weights, **{name: settings[name] for name in _SPEECH_SETTINGS}))

@@ -96,7 +96,7 @@ def select(result: xr.Dataset, where: dict[str, Any]) -> xr.Dataset:
             raise SettingError(f"These results do not vary over {name}: choose among {', '.join(dims)}.")
         if value not in result[name].values.tolist():
             raise SettingError(
-                f"These results have no {name} of {value}: choose from {_listing(result[name].values)}."
+                f"These results have no {name} of {value}: choose from {listing(result[name].values)}."
             )
     return result.sel(where)
 
@@ -107,7 +107,7 @@ def one_point(result: xr.Dataset, where: dict[str, Any]) -> xr.Dataset:
         if result.sizes[name] > 1:
             values = result[name].values
             raise SettingError(
-                f"Choose one {name} from {_listing(values)}: as {name}={values[0]}, "
+                f"Choose one {name} from {listing(values)}: as {name}={values[0]}, "
                 f"or on the command line `at={name}={values[0]}`."
             )
     return require_run(result.isel(dict.fromkeys(scan_axes(result), 0)))
@@ -160,5 +160,5 @@ def _is_blank(value: object) -> bool:
     return isinstance(value, float | str) and (value != value or value == "")
 
 
-def _listing(values: np.ndarray) -> str:
-    return ", ".join(map(str, values if len(values) <= 12 else [*values[:6], "...", values[-1]]))
+def listing(values: np.ndarray | list[int]) -> str:
+    return ", ".join(map(str, values if len(values) <= 12 else [*values[:6], "...", values[-1]])) or "none"

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 Data = dict[str, Any]
 _OWN_CODE = {"speaker", "own_start"}
 """The attachments that format 2 kept only of a user's model."""
+_FIXED_IN_FORMAT_1 = {"values": 2, "alphabet": 2, "depth": 1, "activation": "sigmoid"}
+"""What a chain needs to speak again, and was not yet a setting."""
 _XCS = ("expressivity", "compositionality", "stability")
 _XCS_THRESHOLD = 0.95
 
@@ -41,6 +43,8 @@ def read_results(result: "xr.Dataset", path: Path) -> "xr.Dataset":
         return result
     goals = [name.removeprefix("stop_at_") for name in result.attrs if name.startswith("stop_at_")]
     result.attrs.setdefault("goal", goals[-1] if goals else "")
+    if "raw_stability" in result:
+        result.attrs = _FIXED_IN_FORMAT_1 | result.attrs
     if "state_byte" in result.dims:
         states = result["last_state"].variable.transpose(..., "state_byte")
         result["last_state"] = states.dims[:-1], states_as_text(states.values), states.attrs
