@@ -1,5 +1,10 @@
-"""Settings as plain data, so that they can be stored, shown, and compared between processes."""
+"""Describing settings, which may be any objects, and deciding when two are the same.
 
+Data are the same if their content is. Code is the same only as itself, and between processes it is known
+only by its name: `store/identity.py` judges it by the program that it leads to.
+"""
+
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -7,20 +12,67 @@ import inspect
 import json
 import numbers
 import os
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
 from ilm_jax.fingerprint import array_bytes
+from ilm_jax.release import PACKAGE
 
 Label = None | bool | int | float | str
+_SCALARS = (type(None), bool, int, float, str, bytes, np.generic)
 _LONGEST_LABEL = 60
+_LARGEST_COMPARED = 2**16
 
 
 class Name(str):
     """Stands for a function or an object. What that holds is judged by the program that it leads to."""
+
+
+def is_same(first: object, second: object) -> bool:
+    """Whether two values are one setting.
+
+    >>> is_same([1, 2], [1, 2]), is_same(1, 1.0), is_same(lambda: 1, lambda: 1)
+    (True, True, False)
+    """
+    if first is second or program_key(first) == program_key(second):
+        return True
+    return not isinstance(text := describe(first), Name) and text == describe(second)
+
+
+def program_key(value: object) -> Hashable:
+    """Equal for two static settings only if one program serves both. It is valid while they live.
+
+    Types matter to a program. And this is asked for often, so a large array is equal only to itself.
+
+    >>> program_key({"sizes": [1, 2]}) == program_key({"sizes": [1, 2]}), program_key(1) == program_key(True)
+    (True, False)
+    """
+    if isinstance(value, _SCALARS):
+        return type(value), value
+    if isinstance(value, np.ndarray) and value.nbytes <= _LARGEST_COMPARED:
+        return value.dtype, value.shape, value.tobytes()
+    if (parts := _parts(value)) is not None:
+        return type(value), *map(program_key, parts)
+    try:
+        hash(value)
+    except TypeError:
+        return id(value)
+    return type(value), value
+
+
+def is_plain_data(value: object) -> bool:
+    """True for numbers, words, arrays, containers of those, and what the package reads from files."""
+    if type(value) in (tuple, list, dict):
+        return all(map(is_plain_data, _parts(value) or ()))
+    if isinstance(value, (*_SCALARS, np.ndarray, jax.Array)):
+        return True
+    with contextlib.suppress(OSError, TypeError):
+        return hasattr(value, "source") and Path(inspect.getfile(type(value))).is_relative_to(PACKAGE)
+    return False
 
 
 def describe(value: Any) -> Label:
@@ -56,7 +108,7 @@ def label(value: Any) -> Label:
     if isinstance(path := getattr(value, "source", None), str):
         return os.path.basename(path)
     if type(value) in (tuple, list, dict) and len(value) <= 8:
-        is_flat = all(isinstance(item, str | int | float) for item in _items(value))
+        is_flat = all(isinstance(item, str | int | float) for item in _parts(value) or ())
         if is_flat and len(repr(value)) <= _LONGEST_LABEL:
             return repr(value)
     return describe(value)
@@ -114,8 +166,15 @@ def _call(name: str, arguments: list[object], keywords: Mapping[str, object]) ->
     return f"{name}({text if len(text) <= _LONGEST_LABEL else digest(text)[:8]})" if parts else name
 
 
-def _items(container: Any) -> list[object]:
-    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+def _parts(value: object) -> list[object] | None:
+    """What a container or a dataclass holds, or None for anything else."""
+    if isinstance(value, tuple | list):
+        return list(value)
+    if isinstance(value, Mapping):
+        return [*value, *value.values()]
+    if dataclasses.is_dataclass(value) and not inspect.isclass(value):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    return None
 
 
 def _is_number(array: Any) -> bool:

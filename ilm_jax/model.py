@@ -14,11 +14,11 @@ from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
 
 import ilm_jax
 from ilm_jax import compiler, release
+from ilm_jax.describe import is_plain_data, program_key
 from ilm_jax.errors import SettingError
 from ilm_jax.hints import Hints, Measures
 from ilm_jax.overrides import warn_of_misspelt_methods
 from ilm_jax.settings import is_traced, real, setting_fields
-from ilm_jax.structure import comparable, is_plain_data
 from ilm_jax.tracing import call_afresh, programs
 
 M = TypeVar("M", bound="Model")
@@ -194,7 +194,7 @@ class Structure:
 
     def __init__(self, kind: type[Model], values: tuple[object, ...], target: Target):
         self.values, self.target = values, target
-        self._key = (kind, target, *map(comparable, values))
+        self._key = (kind, target, *map(program_key, values))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Structure) and self._key == other._key

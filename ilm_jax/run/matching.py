@@ -12,14 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ilm_jax.describe import Label, Name
+from ilm_jax.describe import Label, Name, is_plain_data
 from ilm_jax.errors import FolderError, tell
 from ilm_jax.model import model_name, target_of
 from ilm_jax.run.groups import Group, make_group
 from ilm_jax.run.plan import Scan, identity_of
 from ilm_jax.store.identity import difference
 from ilm_jax.store.manifest import GroupFacts, Manifest, Settings
-from ilm_jax.structure import is_plain_data
 
 
 class Match(NamedTuple):
