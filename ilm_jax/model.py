@@ -186,8 +186,8 @@ def compiled(method: Method) -> Method:
     return cast(Method, call)
 
 
-class Structure:
-    """All of a model but its traced settings. Models with equal structures can share a program.
+class StaticPart:
+    """All of a model but its traced settings. Models with equal static parts can share a program.
 
     JAX would take two dataclasses with the same fields for one, so the class is part of it.
     """
@@ -197,7 +197,7 @@ class Structure:
         self._key = (kind, target, *map(program_key, values))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Structure) and self._key == other._key
+        return isinstance(other, StaticPart) and self._key == other._key
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -206,10 +206,10 @@ class Structure:
         return repr((*self.values, self.target))
 
 
-def structure_of(model: Model) -> Structure:
+def structure_of(model: Model) -> StaticPart:
     kind: type = type(model)
     values = tuple(getattr(model, name) for name in _names(kind, traced=False))
-    return Structure(kind, values, target_of(model))
+    return StaticPart(kind, values, target_of(model))
 
 
 @functools.cache
@@ -237,10 +237,10 @@ def _register(kind: type) -> None:
     traced, static = _names(kind, traced=True), _names(kind, traced=False)
     keys = list(map(jax.tree_util.GetAttrKey, traced))
 
-    def flatten(model: Model) -> tuple[list[PyTree], Structure]:
+    def flatten(model: Model) -> tuple[list[PyTree], StaticPart]:
         return [getattr(model, name) for name in traced], structure_of(model)
 
-    def flatten_with_keys(model: Model) -> tuple[list[tuple[object, PyTree]], Structure]:
+    def flatten_with_keys(model: Model) -> tuple[list[tuple[object, PyTree]], StaticPart]:
         children, structure = flatten(model)
         return list(zip(keys, children, strict=True)), structure
 

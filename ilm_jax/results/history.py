@@ -37,13 +37,13 @@ def language_at(result: xr.Dataset, generation: int | None = None, agent: int = 
         generation = last if "generation" in lineage.dims else lineage["generation"].item()
     if generation == last and not keeps_languages(lineage):
         return last_language(lineage, agent)
-    kept = kept_languages(lineage, agent)
-    if generation not in kept:
+    languages = kept_languages(lineage, agent)
+    if generation not in languages:
         raise SettingError(
-            f"`keep_languages` kept only this lineage's measured generations, {listing(list(kept))}, and not "
+            f"`keep_languages` kept only this lineage's measured generations, {listing(list(languages))}, and not "
             f"{generation}: choose one of them, or run again with a lower `measure_every`."
         )
-    return kept[generation]
+    return languages[generation]
 
 
 def keeps_languages(point: xr.Dataset) -> bool:

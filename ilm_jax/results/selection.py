@@ -78,13 +78,13 @@ def some_points(result: xr.Dataset | xr.DataArray, axes: list[str], most: int) -
     counts = {axis: result.sizes[axis] for axis in axes}
     while math.prod(counts.values()) > most:
         counts[max(counts, key=counts.__getitem__)] -= 1
-    kept = [
+    chosen = [
         result[axis].values[np.linspace(0, result.sizes[axis] - 1, counts[axis]).round().astype(int)]
         for axis in axes
     ]
     return [
         dict(zip(axes, place, strict=True))
-        for place in itertools.product(*(values.tolist() for values in kept))
+        for place in itertools.product(*(values.tolist() for values in chosen))
     ]
 
 

@@ -108,9 +108,9 @@ class Folder:
         """Sets it aside instead, unless it is known to be as we wrote it."""
         if self.table.exists() and self.table_checksum() != manifest.past.table_checksum:
             names = (f"results.earlier{f'-{number}' * (number > 1)}.csv" for number in itertools.count(1))
-            kept = next(self.path / name for name in names if not (self.path / name).exists())
-            self.table.rename(kept)
-            tell(f"{self.table} may have been edited, so it is kept as {kept.name}.")
+            backup = next(self.path / name for name in names if not (self.path / name).exists())
+            self.table.rename(backup)
+            tell(f"{self.table} may have been edited, so it is kept as {backup.name}.")
         self.table.unlink(missing_ok=True)
 
     def _lock(self) -> filelock.BaseFileLock:

@@ -67,14 +67,14 @@ class Ledger:
                 continue
             places = list(map(_places, known, labels[name]))
             # A request that was abandoned may have padded a dimension further.
-            kept = values[np.ix_(range(len(values)), *(place >= 0 for place in places))]  # type: ignore[arg-type]
-            if np.isnan(values).sum() - np.isnan(kept).sum() < values.size - kept.size:
+            wanted = values[np.ix_(range(len(values)), *(place >= 0 for place in places))]  # type: ignore[arg-type]
+            if np.isnan(values).sum() - np.isnan(wanted).sum() < values.size - wanted.size:
                 raise FolderError(
                     f"The saved values of {name} have labels that the model no longer gives: "
                     "restore them, or choose another `out`."
                 )
             row, *own = np.ix_(np.arange(len(slots)), *(place[place >= 0] for place in places))
-            self.values[name][lineages[row], slots[row], *own] = kept
+            self.values[name][lineages[row], slots[row], *own] = wanted
 
     def recorded(self) -> np.ndarray:
         """[lineage, time]: whether there is a record."""
