@@ -12,7 +12,7 @@ import inspect
 import json
 import numbers
 import os
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +43,7 @@ def is_same(first: object, second: object) -> bool:
     return not isinstance(text := describe(first), Name) and text == describe(second)
 
 
-def program_key(value: object) -> Hashable:
+def program_key(value: object) -> tuple[object, ...]:
     """Equal for two static settings only if one program serves both. It is valid while they live.
 
     Types matter to a program. And this is asked for often, so a large array is equal only to itself.
@@ -60,7 +60,7 @@ def program_key(value: object) -> Hashable:
     try:
         hash(value)
     except TypeError:
-        return id(value)
+        return (id(value),)
     return type(value), value
 
 

@@ -135,9 +135,9 @@ def digests_of(manifest: Manifest) -> str:
     for group in manifest.groups:
         points = [manifest.settings[point] for point in group.ids]
         names = set().union(*(labelled[point] for point in group.ids))
-        identity = dataclasses.asdict(identities[frozenset(group.ids)]) | {"ids": []}
+        identity = dataclasses.replace(identities[frozenset(group.ids)], ids=[])
         data = {name: sorted({str(point[name]) for point in points}) for name in sorted(names)}
-        records.append({"identity": identity, "points": digest(points), "data": data})
+        records.append({"identity": vars(identity), "points": digest(points), "data": data})
     return json.dumps(records)
 
 

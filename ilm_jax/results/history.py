@@ -40,8 +40,8 @@ def language_at(result: xr.Dataset, generation: int | None = None, agent: int = 
     languages = kept_languages(lineage, agent)
     if generation not in languages:
         raise SettingError(
-            f"`keep_languages` kept only this lineage's measured generations, {listing(list(languages))}, and not "
-            f"{generation}: choose one of them, or run again with a lower `measure_every`."
+            f"`keep_languages` kept only this lineage's measured generations, {listing(list(languages))}, "
+            f"and not {generation}: choose one of them, or run again with a lower `measure_every`."
         )
     return languages[generation]
 

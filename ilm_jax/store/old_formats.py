@@ -44,7 +44,8 @@ def read_results(result: "xr.Dataset", path: Path) -> "xr.Dataset":
     goals = [name.removeprefix("stop_at_") for name in result.attrs if name.startswith("stop_at_")]
     result.attrs.setdefault("goal", goals[-1] if goals else "")
     if "raw_stability" in result:
-        result.attrs = _FIXED_IN_FORMAT_1 | result.attrs
+        fixed = {name: value for name, value in _FIXED_IN_FORMAT_1.items() if name not in result.coords}
+        result.attrs = fixed | result.attrs
     if "state_byte" in result.dims:
         states = result["last_state"].variable.transpose(..., "state_byte")
         result["last_state"] = states.dims[:-1], states_as_text(states.values), states.attrs

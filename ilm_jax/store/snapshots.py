@@ -85,7 +85,7 @@ def _write_zarr(array: np.ndarray, folder: Path) -> None:
 
     # Weights hardly compress, so zlib is here only for its checksum.
     spec = {"driver": "zarr", "kvstore": "memory://", "metadata": {"compressor": {"id": "zlib", "level": 0}}}
-    store = tensorstore.open(spec, create=True, dtype=array.dtype, shape=array.shape).result()
+    store: Any = tensorstore.open(spec, create=True, dtype=array.dtype, shape=array.shape).result()
     store.write(array).result()
     folder.mkdir()
     for name in store.kvstore.list().result():
