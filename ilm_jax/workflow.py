@@ -14,10 +14,11 @@ from ilm_jax.results.dataset import to_dataset
 from ilm_jax.results.files import load, read_results, write_results, write_table
 from ilm_jax.results.last_languages import last_languages
 from ilm_jax.run import resuming, runner
-from ilm_jax.run.flagfile import flagfile_text
+from ilm_jax.run.flagfile import FROM_PYTHON, flagfile_text
 from ilm_jax.run.hosts import Team
 from ilm_jax.run.machine import require_room
 from ilm_jax.run.plan import Plan, Scan, new_plan
+from ilm_jax.store import old_formats
 from ilm_jax.store.checkpoints import Checkpoints
 from ilm_jax.store.folder import Folder
 from ilm_jax.store.ledger import Ledger
@@ -66,6 +67,8 @@ class FolderRun:
 
     def _resume(self, old: Manifest, obstacle: FolderError | None) -> xr.Dataset:
         folder = self._folder
+        if folder.is_from_python() and flagfile_text(self._scan.grid, self._scan.request) != FROM_PYTHON:
+            old_formats.note_users_class(old)
         plan, environment = resuming.resumed_plan(self._scan, old, folder.path)
         manifest = plan.manifest
         if (result := self._finished_results(manifest)) is not None:

@@ -84,12 +84,16 @@ def with_a_function_called_sigmoid(data):
         (2, lambda data: [point.update(lapses=0.1) for point in data["settings"].values()]),
         (2, lambda data: data["groups"][0]["attachments"].update(speaker="{}")),
         (2, with_a_function_called_sigmoid),
+        (2, None),
     ],
-    ids=["class", "setting", "speech", "function"],
+    ids=["class", "setting", "speech", "function", "namesake"],
 )
 def test_an_old_run_of_a_users_code_is_not_taken_for_a_built_in_one(tmp_path, version, change, no_compiling):
     out = copy_of(version, "chain", tmp_path)
-    edit_manifest(out, change)
+    if change is None:
+        (out / "flags.txt").write_text("# No flags can express this run. Resume it with the Python call.")
+    else:
+        edit_manifest(out, change)
     if version == 2:
         edit_manifest(out, lambda data: data["past"]["identities"][0]["digests"].update(step="the user's"))
     with pytest.raises(ilm.FolderError, match="same_model"):

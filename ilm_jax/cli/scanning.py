@@ -130,7 +130,7 @@ def _default_folder(
             and Path(path or following).name == folder.flags.name
             and folder.manifest.exists()
         ):
-            if FROM_PYTHON in folder.flags.read_text(encoding="utf-8"):
+            if folder.is_from_python():
                 raise SettingError(FROM_PYTHON.strip("# \n"))
             return folder.path
     request = [

@@ -59,6 +59,10 @@ class Folder:
         ]
         _update(self.flags, "".join(f"{line}\n" for line in comments) + text)
 
+    def is_from_python(self) -> bool:
+        """Whether flags.txt says that no flags can express the run."""
+        return any(line.startswith(OUR_COMMENT) for line in _lines(self.flags))
+
     def results_attributes(self) -> dict[str, Any]:
         import h5netcdf
 

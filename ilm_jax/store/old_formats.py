@@ -61,6 +61,15 @@ def read_results(result: "xr.Dataset", path: Path) -> "xr.Dataset":
     return result
 
 
+def note_users_class(manifest: Manifest) -> None:
+    """For a folder that no flags could express, although they do express the request that resumes it.
+
+    In format 2, that is the only sign of a user's class that took a built-in model's name.
+    """
+    for identity in manifest.past.identities:
+        identity.release = "" if identity.release == "format 2" else identity.release
+
+
 def read_states(save: Path, manifest: Manifest) -> list[SavedStates] | None:
     """None unless the save is of format 1, which held each state as a row of bytes."""
     if not (save / "states.npz").exists():
