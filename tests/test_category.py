@@ -12,6 +12,7 @@ import ilm_jax as ilm
 from ilm_jax import draws
 from ilm_jax.category.assertion import choose_assertion
 from ilm_jax.category.fast.population import random_order
+from ilm_jax.tracing import call_afresh
 
 SCALES = np.float32([0.5, 1, 2])
 posterior, update = jax.jit(ilm.posterior), jax.jit(ilm.listener_update)
@@ -182,3 +183,56 @@ def test_the_papers_four_findings():
     ):
         recorded = result["apd"].sel(hedges="very", pp=0.54, replicate=2)[step].item()
         assert ilm.apd(population.prototypes, population.bounds) == pytest.approx(recorded, abs=1e-5)
+
+
+def small_game(**steps):
+    return type("Mine", (ilm.CategoryGame,), steps)(agents=6, labels=2, dimensions=2, age_step=0.05)
+
+
+def saying(hedge=1, negated=False, label=0):
+    return lambda self, key, labels, points: ilm.Assertion(
+        *(np.full(3, one) for one in (hedge, negated, label))
+    )
+
+
+@pytest.mark.parametrize(
+    ("step", "function", "words"),
+    [
+        ("pair_agents", lambda self, key: None, "must return 2 arrays"),
+        ("pair_agents", lambda self, key: (np.arange(3.0), np.arange(3)), r"float32\[3\] for its speakers"),
+        ("pair_agents", lambda self, key: (np.arange(2), np.arange(3)), r"integers of shape \[3\]"),
+        ("pair_agents", lambda self, key: (np.arange(3), np.array([3, 4, 3])), "listen twice"),
+        ("pair_agents", lambda self, key: (np.arange(3) - 1, np.arange(3, 6)), "speakers out of range"),
+        ("pair_agents", lambda self, key: (np.arange(3), np.arange(4, 7)), "listeners out of range"),
+        ("draw_points", lambda self, key, count: np.ones((count, 2)), r"shape \[2, 3\]"),
+        ("draw_points", lambda self, key, count: np.full((2, count), np.inf), "infinity"),
+        ("make_assertions", saying(label=2), "labels out of range: use 0 to 1"),
+        ("make_assertions", saying(hedge=3), "hedges out of range"),
+        ("make_assertions", saying(negated=0.5), "for its negations"),
+        ("update", lambda self, key, label, *_: label._replace(bound=1.0), "1.0 for its bounds"),
+        ("update", lambda self, key, label, *_: label._replace(bound=-label.bound), "negative bound"),
+        ("newborn_labels", lambda self, key, agents: np.ones((len(agents), 2, 2)), r"shape \[6, 2, 3\]"),
+        ("newborn_labels", lambda self, key, agents: -np.ones((len(agents), 2, 3)), "negative bound"),
+        ("weights", lambda self, population: np.full(6, 0.8), "none would outlive a step"),
+        ("weights", lambda self, population: 0.5, r"shape \[6\]"),
+        ("hedge_scales", lambda self: jax.numpy.zeros(3), "make each positive"),
+    ],
+)
+def test_a_step_that_returns_nonsense_is_named(step, function, words):
+    game, key = small_game(**{step: function}), jax.random.key(0)
+    ones = np.ones((6, 2, 3), np.float32)
+    population = ilm.Population(ones, ones[:, 0, 0] / 2, np.zeros(6, np.int32), np.zeros((2, 6), np.int32))
+    with pytest.raises(ilm.SettingError, match=rf"{step}\(\).*{words}"):
+        # Compiling only what the checks need is quicker.
+        call_afresh(lambda population: game.step(key, population) and None, population)
+
+
+def test_a_users_points_and_assertions_have_independent_keys():
+    game = small_game(
+        draw_points=lambda self, key, count: jax.random.uniform(key, (2, count)),
+        make_assertions=lambda self, key, labels, points: ilm.Assertion(
+            np.ones(3, int), jax.random.uniform(key, (2, 3))[0] == points[0], np.zeros(3, int)
+        ),
+    )
+    after, _ = game.step(jax.random.key(1), game.init(jax.random.key(0)))
+    assert after.tally[1].tolist() == [0, 3, 0, 0, 0, 0]

@@ -12,12 +12,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from ilm_jax import draws
+from ilm_jax.category import checks
 from ilm_jax.category.assertion import Assertion, choose_assertion
 from ilm_jax.category.fast import population as fast
 from ilm_jax.category.labels import Label, appropriateness, listener_update
 from ilm_jax.category.measures import alo, apd
 from ilm_jax.category.settings import GameSettings
 from ilm_jax.folds import take
+from ilm_jax.guards import require
 from ilm_jax.hints import Hints, Measures
 from ilm_jax.model import compiled
 from ilm_jax.overrides import overridden
@@ -66,25 +68,35 @@ class CategoryGame(GameSettings):
         weights = jax.random.uniform(
             draws.substream(key, _AGES), (self.agents,), jnp.float32, YOUNGEST, OLDEST
         )
-        labels = self.newborn_labels(draws.portable(key, _BIRTHS), jnp.arange(self.agents))
+        labels = self._newborns(key, jnp.arange(self.agents))
         return Population(labels, weights, jnp.zeros(self.agents, jnp.int32), jnp.zeros((2, 6), jnp.int32))
 
     @compiled
     def step(self, key: PRNGKeyArray, population: Population) -> tuple[Population, Measures]:
         """One dialogue for each pair of agents. Then all grow older, and the oldest are reborn."""
-        speakers, listeners = self.pair_agents(draws.portable(key, _PAIRING))
-        dialogue_key = draws.portable(key, _DIALOGUES)
-        points = self.draw_points(dialogue_key, len(speakers))
-        said = self.make_assertions(dialogue_key, fast.labels_of(population.labels, speakers), points)
+        speakers, listeners = checks.pairs(self.pair_agents(draws.portable(key, _PAIRING)), self.agents)
+        count, points_key = len(speakers), draws.portable(key, _DIALOGUES)
+        points = checks.points(self.draw_points(points_key, count), self.dimensions, count)
+        said = self.make_assertions(_twin(points_key), fast.labels_of(population.labels, speakers), points)
+        said = checks.assertions(said, self.labels, count)
         named = fast.one_label_of(population.labels, listeners, said.label)
-        weight = take(self.weights(population), speakers)
-        updated = self.update(draws.portable(key, _UPDATES), named, points, said, weight)
+        weight = take(checks.weights(self.weights(population), self.agents), speakers)
+        updated = checks.updated(
+            self.update(draws.portable(key, _UPDATES), named, points, said, weight), named
+        )
         population = population._replace(
             labels=fast.with_labels(population.labels, listeners, said.label, updated),
             ages=population.ages + 1,
             tally=fast.add_to_tally(population.tally, 3 * said.negated + said.hedge),
         )
-        return fast.renew(self._is_old, self._reborn, key, population, self.agents), {}
+        is_old = self.weights(population) >= OLDEST
+        population = fast.renew(is_old, self._reborn, key, population)
+        require(
+            ~is_old | (self.weights(population) < OLDEST),
+            f"weights() gives a newborn {OLDEST} or more, which is the weight at which an agent is reborn, "
+            f"so none would outlive a step: keep a newborn's below {OLDEST}.",
+        )
+        return population, {}
 
     @compiled
     def measure(self, key: PRNGKeyArray, population: Population) -> Measures:
@@ -110,8 +122,10 @@ class CategoryGame(GameSettings):
     def make_assertions(self, key: PRNGKeyArray, labels: Label, points: Points) -> Assertion:
         """Each speaker's most probable assertion about its point. Its `labels` run [label, dialogue]."""
         gaps = fast.distances(labels.prototype, points)
-        mu = appropriateness(gaps[None], labels.bound[None], self.hedge_scales()[:, None, None])
-        luck = self._dialogue_draws(key, points.shape[1])[-1]
+        mu = appropriateness(
+            gaps[None], labels.bound[None], checks.scales(self.hedge_scales())[:, None, None]
+        )
+        luck = self._dialogue_draws(_twin(key), points.shape[1])[-1]
         return choose_assertion(mu, self.pp, self.pv, self.pq, luck)
 
     @compiled
@@ -146,14 +160,20 @@ class CategoryGame(GameSettings):
         """Each dialogue's point, and then its tie-breaker."""
         return fast.uniform(key, self.dimensions + 1, count)
 
-    def _is_old(self, population: Population) -> Array:
-        return self.weights(population) >= OLDEST
+    def _newborns(self, key: PRNGKeyArray, agents: Int[Array, "agent"]) -> Array:
+        labels = self.newborn_labels(draws.portable(key, _BIRTHS), agents)
+        return checks.newborns(labels, (len(agents), self.labels, self.dimensions + 1))
 
     def _reborn(self, key: PRNGKeyArray, population: Population, agents: Int[Array, "agent"]) -> Population:
         """These agents start again. A number past the last agent's is ignored."""
-        newborn = self.newborn_labels(draws.portable(key, _BIRTHS), jnp.minimum(agents, self.agents - 1))
+        newborn = self._newborns(key, jnp.minimum(agents, self.agents - 1))
         return population._replace(
             labels=population.labels.at[agents].set(newborn, mode="drop"),
             first_weights=population.first_weights.at[agents].set(YOUNGEST, mode="drop"),
             ages=population.ages.at[agents].set(0, mode="drop"),
         )
+
+
+def _twin(key: PRNGKeyArray) -> PRNGKeyArray:
+    """A key with an independent stream. The twin of that key is this one again."""
+    return jax.random.wrap_key_data(~draws.key_words(key), impl="threefry2x32")

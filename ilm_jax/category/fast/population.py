@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from ilm_jax import draws
 from ilm_jax.category.labels import Label, distance
@@ -115,45 +115,31 @@ def tallied(tally: Int[Array, "2 kind"]) -> Float[Array, "kind"]:
 
 
 def renew(
-    due: Callable[[T], Array],
-    reborn: Callable[[PRNGKeyArray, T, Array], T],
-    key: PRNGKeyArray,
-    state: T,
-    agents: int,
+    is_due: Bool[Array, "agent"], reborn: Callable[[PRNGKeyArray, T, Array], T], key: PRNGKeyArray, state: T
 ) -> T:
     """`reborn` of the agents who are due, with as little drawing as possible for those who are not."""
+    agents = len(is_due)
 
-    def few_due(state: T) -> T:
-        # Someone is due at many steps, but seldom more than a few.
-        is_due, most = due(state), 4 + agents // 1000
-        flags, few = lax.top_k(is_due.astype(jnp.float32), most)
-        return reborn(key, state, jnp.where((flags > 0) & (is_due.sum() <= most), few, agents))
-
-    if agents > _MOST_REBORN_TOGETHER:
-        # On a GPU, `if_any` draws for everyone whatever happens here.
-        state = lax.platform_dependent(state, cpu=few_due, default=lambda state: state)
-
-    def all_due(key: PRNGKeyArray, is_due: Array, state: T) -> T:
-        return reborn(key, state, jnp.where(is_due, jnp.arange(agents), agents))
-
-    return if_any(due, all_due, key, state)
-
-
-def if_any(
-    due: Callable[[T], Array], change: Callable[[PRNGKeyArray, Array, T], T], key: PRNGKeyArray, state: T
-) -> T:
-    """`change(key, due(state), state)`, which a CPU skips if nothing is due. Afterwards nothing may be."""
-
-    def once(state: T) -> T:
+    def renew_all(last: tuple[Array, T]) -> tuple[Array, T]:
         # Tying the key to the loop's state stops XLA from drawing before the loop, at every step.
-        return change(*computed_once((key, due(state))), state)
+        own_key, is_due = computed_once((key, last[0]))
+        return jnp.zeros_like(is_due), reborn(own_key, last[1], jnp.where(is_due, jnp.arange(agents), agents))
 
-    def if_due(state: T) -> T:
-        # Under vmap, a cond would make the change at every step, and then discard it.
-        return lax.while_loop(lambda state: due(state).any(), once, state)
+    def sparingly(is_due: Array, state: T) -> T:
+        if agents > _MOST_REBORN_TOGETHER:
+            # Someone is due at many steps, but seldom more than a few.
+            most = 4 + agents // 1000
+            flags, few = lax.top_k(is_due.astype(jnp.float32), most)
+            are_few = is_due.sum() <= most
+            state, is_due = (
+                reborn(key, state, jnp.where((flags > 0) & are_few, few, agents)),
+                is_due & ~are_few,
+            )
+        # This turns once at most. Under vmap, a cond would draw at every step, and then discard the draw.
+        return lax.while_loop(lambda last: last[0].any(), renew_all, (is_due, state))[1]
 
-    # A GPU would wait for the host to decide, and in its large batches something is nearly always due.
-    return lax.platform_dependent(state, cpu=if_due, default=once)
+    # A GPU would wait for the host to decide, and in its large batches someone is nearly always due.
+    return lax.platform_dependent(is_due, state, cpu=sparingly, default=lambda *both: renew_all(both)[1])
 
 
 def game_hints(game: Model, agents: int, labels: int, dimensions: int) -> Hints:
