@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from ilm_jax import jaxprs
 
 COMPILES_LOOPS_WHOLE = jax.__version_info__ >= (0, 12)
 """Whether XLA gives small loops to its whole-loop emitter unasked. Before, that emitter fails on barriers."""
+_MOST_CACHED_BYTES = 2**29
 _DISABLED_PASSES = [
     # Keeps optimization barriers until after fusion, which is where they matter.
     "cse_barrier_expander",
@@ -126,6 +127,8 @@ def cache_compilations() -> None:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ilm-jax")
         try:
             folder.mkdir(parents=True, exist_ok=True)
+            # A folder that the user has named is theirs to keep in bounds.
+            drop_oldest(folder.glob("*-cache"))
         except OSError:
             return  # A read-only home costs a compilation.
         jax.config.update("jax_compilation_cache_dir", str(folder))
@@ -136,13 +139,14 @@ def cache_compilations() -> None:
 
 def _drop_damaged_entries(folder: Path) -> None:
     """JAX never replaces an entry that a kill or a full disk has cut short. Each is checked once."""
-    from jax._src.compilation_cache import decompress_executable
+    from jax._src.compilation_cache import compress_executable, decompress_executable
 
-    stamp, started = folder / "ilm-jax-checked", time.time()
+    # Another environment may share the folder and use another compressor, which a file's start shows.
+    header = compress_executable(b"entry")[:2]
+    stamp, started = folder / f"ilm-jax-checked-{header.hex()}", time.time()
     checked = stamp.stat().st_mtime if stamp.exists() else 0
     for path in folder.glob("*-cache"):
-        if path.stat().st_ctime >= checked:
-            data = path.read_bytes()
+        if path.stat().st_ctime >= checked and header.startswith((data := path.read_bytes())[:2]):
             try:
                 is_whole = bool(decompress_executable(data))
             except Exception:  # Each compressor has errors of its own.
@@ -152,3 +156,12 @@ def _drop_damaged_entries(folder: Path) -> None:
     stamp.touch()
     # A file system's clock may be coarser than ours.
     os.utime(stamp, (started - 2, started - 2))
+
+
+def drop_oldest(files: Iterable[Path]) -> None:
+    """Keeps a cache within its size, by deleting the files that have gone unused the longest."""
+    total, facts = 0, {path: path.stat() for path in files}
+    for path in sorted(facts, key=lambda path: -max(facts[path].st_atime, facts[path].st_mtime)):
+        total += facts[path].st_size
+        if total > _MOST_CACHED_BYTES:
+            path.unlink(missing_ok=True)

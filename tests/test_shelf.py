@@ -3,12 +3,16 @@
 import os
 import shutil
 import time
+import zlib
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from jax._src.compilation_cache import compress_executable
 from support import ROOT, assert_same_numbers, python
 
 import ilm_jax as ilm
+from ilm_jax import compiler
 from ilm_jax.run import shelf
 
 FLAGS = ["game", "--agents=4", "--labels=2", "--steps=3", "--replicates=2"]
@@ -65,10 +69,34 @@ def test_a_damaged_entry_is_made_again(tmp_path, monkeypatch):
     assert [shelf.shelved("a", lambda value=value: value) for value in "45"] == list("44")
 
 
-def test_the_oldest_entries_make_room(tmp_path, monkeypatch):
-    monkeypatch.setattr(shelf, "_MOST_BYTES", 25)
+@pytest.fixture
+def default_cache(tmp_path, monkeypatch):
+    """The folder that a command would choose. JAX's own settings are left alone."""
+    settings = {"jax_compilation_cache_dir": None}
+    monkeypatch.setattr(compiler, "jax", Mock(config=Mock(values=settings, update=settings.__setitem__)))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (tmp_path / "ilm-jax").mkdir()
+    return tmp_path / "ilm-jax"
+
+
+def test_the_oldest_entries_make_room(default_cache, monkeypatch):
+    monkeypatch.setattr(compiler, "_MOST_CACHED_BYTES", 25)
     for age in range(4):
-        (path := tmp_path / str(age)).write_bytes(bytes(10))
+        (path := default_cache / f"{age}-cache").write_bytes(b"0123456789")
         os.utime(path, (100 - age, 100 - age))
-    shelf._make_room(tmp_path)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["0", "1"]
+    compiler.cache_compilations()
+    assert sorted(path.name for path in default_cache.glob("*-cache")) == ["0-cache", "1-cache"]
+
+
+def test_only_entries_that_are_known_to_be_damaged_are_deleted(default_cache):
+    whole = compress_executable(bytes(range(200)))
+    # The same three bytes, by zlib and by Zstandard. One of these is another environment's.
+    others = {"zlib": zlib.compress(b"abc"), "zstd": bytes.fromhex("28b52ffd2003190000616263")}
+    for name, data in {"whole": whole, "cut": whole[:-9], "empty": b"", **others}.items():
+        (default_cache / f"{name}-cache").write_bytes(data)
+    compiler.cache_compilations()
+    assert {path.name for path in default_cache.glob("*-cache")} == {
+        "whole-cache",
+        "zlib-cache",
+        "zstd-cache",
+    }

@@ -20,12 +20,12 @@ import psutil
 
 import ilm_jax
 from ilm_jax.atomic import replacing
+from ilm_jax.compiler import drop_oldest
 from ilm_jax.errors import FolderError
 from ilm_jax.fingerprint import hashed
 
 T = TypeVar("T")
 
-_MOST_BYTES = 2**29
 _CLOCK_ERROR = 1.0
 """In seconds, of the time at which a process is said to have started."""
 _place: Path | None = None
@@ -78,7 +78,7 @@ def _find_place() -> Path | None:
     sources = {str(path): path.stat() for path in _source_files()}
     if max(source.st_ctime for source in sources.values()) > psutil.Process().create_time() - _CLOCK_ERROR:
         return None
-    _make_room(folder)
+    drop_oldest(folder.iterdir())
     files = sorted((path, one.st_size, one.st_mtime_ns, one.st_ctime_ns) for path, one in sources.items())
     switches = sorted(item for item in os.environ.items() if item[0].startswith(("XLA_", "FLAX_")))
     return folder / hashed(sys.version, files, switches, sorted(jax.config.values.items()))
@@ -96,11 +96,3 @@ def _processors() -> object:
     from jax._src.lib import xla_client
 
     return xla_client.get_topology_for_devices(jax.local_devices()).fingerprint()
-
-
-def _make_room(folder: Path) -> None:
-    total = 0
-    for entry in sorted(os.scandir(folder), key=lambda entry: -entry.stat().st_mtime):
-        total += entry.stat().st_size
-        if total > _MOST_BYTES:
-            os.unlink(entry)
