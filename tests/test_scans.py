@@ -34,6 +34,13 @@ def test_axes_can_vary_together_or_follow_from_others():
     assert (paired["walkers"].dims, paired["walkers"].values.tolist()) == (("drift",), [2, 3])
 
 
+def test_settings_that_vary_together_may_repeat_the_first():
+    result = simulate(Walk(), {("drift", "walkers"): [(0.5, 2), (0.5, 3), (1.0, 2)]}, generations=3)
+    assert result["drift"].values.tolist() == ["0.5, 2", "0.5, 3", "1.0, 2"]
+    assert result["drift_value"].values.tolist() == [0.5, 0.5, 1]
+    assert result["walkers"].values.tolist() == [2, 3, 2]
+
+
 def test_computed_settings_wait_for_those_that_they_need():
     sweep = {"n": [8, 10], "epochs": lambda bottleneck: 1000 // bottleneck, "bottleneck": lambda n: 2 * n}
     assert [point.epochs for point in make_grid(ilm.Obverter(), sweep).points] == [62, 50]
@@ -90,6 +97,7 @@ def test_the_files_hold_the_results_and_labels_stay_text(tmp_path):
         (Walk(), {"speed": [1]}, {}, "`speed` is not a setting"),
         (Walk(), {"drift": []}, {}, "empty"),
         (Walk(), {"drift": [1, 1]}, {}, "repeats"),
+        (Walk(), {("drift", "walkers"): [(1, 2), (1, 3), (1, 2)]}, {}, "repeats"),
         (Walk(), {"drift": 3}, {}, "a list of values"),
         (Walk(), {"drift": range(10**12)}, {}, "limit is 100,000"),
         (Walk(), {"drift": ["fast"]}, {}, "use a number"),

@@ -1,5 +1,6 @@
 """A scan's axes, and the model at each of their points."""
 
+import collections
 import dataclasses
 import graphlib
 import inspect
@@ -30,7 +31,7 @@ class Axis(NamedTuple):
     """The settings at each place along it."""
     labels: list[Label]
     is_named: bool
-    """Whether a dict gave the labels."""
+    """Whether the labels are not the values: a dict gave them, or each lists several settings."""
 
 
 @dataclasses.dataclass
@@ -190,27 +191,40 @@ def _axis(names: Any, values: Any) -> tuple[str, Axis]:
         raise SettingError(f"The scan over `{name}` is empty: give it at least one value.")
     if together and any(len(row) != len(names) for row in rows):
         raise SettingError(f"Each entry of the sweep over {names} needs {len(names)} values.")
-    labels = list(map(label, values)) if is_named else _labels(name, [row[0] for row in rows])
+    labels = list(map(label, values)) if is_named else _labels(name, rows)
     places = [dict(zip(names if together else (name,), row, strict=True)) for row in rows]
-    return name, Axis(places, uniform(labels), is_named)
+    return name, Axis(places, uniform(labels), is_named or (together and _first_repeats(rows)))
 
 
-def _labels(name: str, values: list[object]) -> list[Label]:
-    """Different objects with one name are numbered: "<lambda>", "<lambda> 2"."""
+def _labels(name: str, rows: list[tuple[object, ...]]) -> list[Label]:
+    """Each row's first value or, if that does not tell the rows apart, all its values: "4, 10".
+
+    Different objects with one name are numbered: "<lambda>", "<lambda> 2".
+    """
+    in_full = len(rows[0]) > 1 and _first_repeats(rows)
+    texts = [", ".join(str(_label(value)) for value in row) if in_full else _label(row[0]) for row in rows]
+    counts = collections.Counter(texts)
     labels: list[Label] = []
-    namesakes: dict[Label, list[object]] = {}
-    for value in values:
-        text = model_name(value) if isinstance(value, Model) else "default" if value is None else label(value)
+    namesakes: dict[Label, list[tuple[object, ...]]] = {}
+    for text, row in zip(texts, rows, strict=True):
         earlier = namesakes.setdefault(text, [])
-        if any(_same(value, other) for other in earlier):
+        if any(all(map(_same, row, other)) for other in earlier):
             raise SettingError(f"The scan over `{name}` repeats a value: list each one once.")
-        earlier.append(value)
-        labels.append(text if len(earlier) == 1 else f"{text} {len(earlier)}")
-    # Files of one name are told apart by their folders.
-    for place, value in enumerate(values):
-        if isinstance(path := getattr(value, "source", None), str) and len(namesakes[label(value)]) > 1:
-            labels[place] = path
+        earlier.append(row)
+        # Files of one name are told apart by their folders.
+        if counts[text] > 1 and not in_full and isinstance(path := getattr(row[0], "source", None), str):
+            labels.append(path)
+        else:
+            labels.append(text if len(earlier) == 1 else f"{text} {len(earlier)}")
     return labels
+
+
+def _label(value: object) -> Label:
+    return model_name(value) if isinstance(value, Model) else "default" if value is None else label(value)
+
+
+def _first_repeats(rows: list[tuple[object, ...]]) -> bool:
+    return len({comparable(row[0]) for row in rows}) < len(rows)
 
 
 def _switch(base: Model, choice: object) -> Model:
