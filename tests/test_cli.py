@@ -197,3 +197,8 @@ def test_a_truncated_entry_of_the_compilation_cache_heals(tmp_path):
         path.write_bytes(path.read_bytes()[: size // 2])
     assert python("-c", script, **cache) == "2\n"
     assert sizes and all(path.stat().st_size > 0.9 * size for path, size in sizes.items())
+
+
+def test_redirected_output_is_utf_8_whatever_the_system_prefers():
+    process = start("ŋ", env=os.environ | {"PYTHONIOENCODING": "cp1252"}, encoding="utf-8")
+    assert "'ŋ' is not a command" in finish(process, 2)

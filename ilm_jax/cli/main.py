@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import importlib
+import io
 import os
 import re
 import signal
@@ -39,6 +40,10 @@ _BROKEN_PIPE = 141
 def main() -> None:
     # Importing and tracing make millions of objects and little garbage. Python would search them often.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    for stream in (sys.stdout, sys.stderr):
+        # Windows gives a file or a pipe an old encoding, which lacks most letters.
+        if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     warnings.showwarning = _show_warning
     errors.tell_with(as_flags)
     try:
