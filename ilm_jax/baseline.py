@@ -1,11 +1,11 @@
 """The means that a model's `Hints.baseline` asks for."""
 
 import functools
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
+import loky
 import numpy as np
 from jaxtyping import Array
 
@@ -28,7 +28,7 @@ def baseline_means(model: Model) -> Means:
         return {}
     with Edition().tracing():
         sampler = Sampler(baseline, model)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(loky.cpu_count()) as pool:
         return sampler.means(model, pool.map)
 
 

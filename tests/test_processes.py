@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import time
+from unittest.mock import Mock
 
 import pytest
 from support import ROOT, assert_same_numbers, finish, simulate, start
@@ -187,6 +188,7 @@ def test_a_slurm_task_that_sees_one_gpu_takes_that_one(monkeypatch, visible, cho
     calls = []
     monkeypatch.setattr("jax.distributed.initialize", lambda *_, **options: calls.append(options))
     monkeypatch.setattr("jax.config.update", lambda *_: None)
+    monkeypatch.setattr("ilm_jax.run.hosts._board", Mock())
     monkeypatch.setenv("SLURM_LOCALID", "2")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     ilm.Hosts().join()

@@ -8,6 +8,7 @@ from support import Counter, simulate
 
 import ilm_jax as ilm
 from ilm_jax import compiler, jaxprs
+from ilm_jax.run import machine
 
 MATRICES = np.random.default_rng(0).normal(size=(2, 3, 4, 4)).astype(np.float32)
 LINEAR_ALGEBRA = {
@@ -37,3 +38,25 @@ def test_many_orthogonal_initialisers_at_once_do_not_hang():
 
     result = simulate(Rotating(), replicates=64, generations=10)
     np.testing.assert_allclose(result["total"].sel(generation=10), 10 * 8 * 48, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("limit", "used"), [("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss")])
+def test_tasks_divide_what_is_left_of_a_limit_that_they_share(limit, used, tmp_path, monkeypatch):
+    def set_limit(folder, value):
+        folder.mkdir(exist_ok=True)
+        (folder / limit).write_text(f"{value}\n")
+        (folder / "memory.stat").write_text(f"file 5000\n{used} 1000\n")
+
+    job = tmp_path / "job"
+    tasks = [job / "first", job / "second", job / "third", tmp_path / "another job"]
+    monkeypatch.setattr(machine, "memory_groups_on_this_computer", lambda: tasks)
+    set_limit(job, 10_000)
+    set_limit(tasks[0], "max")
+    assert machine.host_bytes() == 3000
+    set_limit(tasks[0], 3500)
+    assert machine.host_bytes() == 2500
+
+
+def test_a_containers_quota_limits_the_threads(monkeypatch):
+    monkeypatch.setattr("loky.backend.context._cpu_count_cgroup", lambda cores: 1)
+    assert len(machine.make_machine(1, None).workers) == 1

@@ -4,10 +4,13 @@ import contextlib
 import dataclasses
 import itertools
 import os
+import platform
 import signal
 import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -30,8 +33,12 @@ class Hosts:
     process_id: int | None = None
 
     def join(self) -> None:
-        if jax.distributed.is_initialized():
-            return
+        if not jax.distributed.is_initialized():
+            self._initialize()
+        name = f"{_neighbours_folder()}{jax.process_index()}"
+        _board().key_value_set(name, str(_memory_group()), allow_overwrite=True)
+
+    def _initialize(self) -> None:
         address = self.coordinator_address
         if address is not None and not address.rpartition(":")[2].isdigit():
             raise impossible("coordinator_address", address, "a host and a port, such as node1:7700")
@@ -64,6 +71,31 @@ def _own_gpu() -> list[int] | None:
     return [0] if "SLURM_LOCALID" in os.environ and visible and "," not in visible else None
 
 
+def memory_groups_on_this_computer() -> list[Path]:
+    """The control group that limits this process's memory, and then those of the other hosts here."""
+    posted = _board().key_value_dir_get(_neighbours_folder()) if jax.distributed.is_initialized() else []
+    others = [Path(group) for name, group in posted if not name.endswith(f"/{jax.process_index()}")]
+    return [_memory_group(), *others]
+
+
+def _memory_group() -> Path:
+    groups = {}
+    with contextlib.suppress(OSError):
+        groups = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+    return Path(
+        "/sys/fs/cgroup/" + (f"memory{groups['memory']}" if "memory" in groups else groups.get("", ""))
+    )
+
+
+def _neighbours_folder() -> str:
+    return f"ilm_jax/computers/{platform.node()}/"
+
+
+def _board() -> Any:
+    """A table of texts that all the hosts share."""
+    return orbax().multihost.get_jax_distributed_client()
+
+
 class Team:
     """This process and any others. A signal to one stops them all, and each saves before any leaves."""
 
@@ -72,7 +104,7 @@ class Team:
         self.size: int = jax.process_count() if distributed else 1
         self._signal = 0
         if self.size > 1:
-            self._board = orbax().multihost.get_jax_distributed_client()
+            self._board = _board()
             self._prefix, self._meetings = f"ilm_jax/{next(_teams)}", itertools.count()
 
     @contextlib.contextmanager

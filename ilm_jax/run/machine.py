@@ -3,15 +3,15 @@
 import contextlib
 import dataclasses
 import math
-import os
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import loky
 import psutil
 
 from ilm_jax.errors import SettingError
 from ilm_jax.run.groups import Group
+from ilm_jax.run.hosts import memory_groups_on_this_computer
 from ilm_jax.settings import whole
 from ilm_jax.store.manifest import Manifest, Request
 from ilm_jax.store.states import state_bytes
@@ -51,7 +51,7 @@ class Machine:
 
 
 def make_machine(device_count: int | None, threads: int | None) -> Machine:
-    threads = _cores() if threads is None else whole("threads", threads, 1, 4096)
+    threads = loky.cpu_count() if threads is None else whole("threads", threads, 1, 4096)
     if device_count is not None:
         device_count = whole("device_count", device_count, 1, 1024)
         # A CPU can be split into devices only before JAX starts.
@@ -72,24 +72,19 @@ def make_machine(device_count: int | None, threads: int | None) -> Machine:
     return Machine([devices[worker % len(devices)] for worker in range(count)])
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def host_bytes() -> int:
-    """Free memory, or less if a container or a cluster's scheduler sets a lower limit."""
-    limits = [psutil.virtual_memory().available]
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            root, name = ("memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")
-            if controllers in ("", "memory"):
-                for folder in (Path(group), *Path(group).parents):
-                    with contextlib.suppress(OSError, ValueError):
-                        limits.append(
-                            int(Path("/sys/fs/cgroup", root, folder.relative_to("/"), name).read_text())
-                        )
-    return min(limits)
+    """This process's share of the free memory, or of what a container or a cluster's scheduler allows."""
+    groups = memory_groups_on_this_computer()
+    shares = [psutil.virtual_memory().available // len(groups)]
+    for folder in (groups[0], *groups[0].parents):
+        # Linux has two versions of control groups, which name these differently.
+        for limit_name, used_name in (("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss")):
+            with contextlib.suppress(OSError, ValueError):
+                limit = int((folder / limit_name).read_text())
+                usage = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                sharers = sum(group.is_relative_to(folder) for group in groups)
+                shares.append((limit - int(usage.get(used_name, 0))) // sharers)
+    return min(shares)
 
 
 class BatchShape(NamedTuple):
