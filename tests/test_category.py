@@ -219,9 +219,11 @@ def saying(hedge=1, negated=False, label=0):
     ],
 )
 def test_a_step_that_returns_nonsense_is_named(step, function, words):
-    game, key = small_game(**{step: function}), jax.random.key(0)
+    # The real assertions take the longest to compile.
+    others = {} if step == "hedge_scales" else {"make_assertions": saying()}
+    game, key = small_game(**others | {step: function}), jax.random.key(0)
     ones = np.ones((6, 2, 3), np.float32)
-    population = ilm.Population(ones, ones[:, 0, 0] / 2, np.zeros(6, np.int32), np.zeros((2, 6), np.int32))
+    population = ilm.Population(ones, np.full(6, 0.79), np.zeros(6, np.int32), np.zeros((2, 6), np.int32))
     with pytest.raises(ilm.SettingError, match=rf"{step}\(\).*{words}"):
         # Compiling only what the checks need is quicker.
         call_afresh(lambda population: game.step(key, population) and None, population)
