@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import loky
@@ -12,6 +11,7 @@ from jaxtyping import Array
 from ilm_jax.fingerprint import array_digest, hashed
 from ilm_jax.hints import Baseline
 from ilm_jax.model import Model, prepared
+from ilm_jax.threads import Threads
 from ilm_jax.tracing import Edition, Program, Recent, Traced, path_name
 
 Means = dict[str, float]
@@ -28,7 +28,7 @@ def baseline_means(model: Model) -> Means:
         return {}
     with Edition().tracing():
         sampler = Sampler(baseline, model)
-    with ThreadPoolExecutor(loky.cpu_count()) as pool:
+    with Threads(loky.cpu_count()) as pool:
         return sampler.means(model, pool.map)
 
 

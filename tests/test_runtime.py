@@ -1,10 +1,14 @@
 """A run neither hangs nor fails because of how JAX, or the computer around it, is set up."""
 
+import signal
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import Counter, simulate
+from support import ROOT, Counter, Walk, simulate
 
 import ilm_jax as ilm
 from ilm_jax import compiler, jaxprs
@@ -60,3 +64,36 @@ def test_tasks_divide_what_is_left_of_a_limit_that_they_share(limit, used, tmp_p
 def test_a_containers_quota_limits_the_threads(monkeypatch):
     monkeypatch.setattr("loky.backend.context._cpu_count_cgroup", lambda cores: 1)
     assert len(machine.make_machine(1, None).workers) == 1
+
+
+def test_the_workers_have_their_callers_jax_settings():
+    with jax.enable_x64(True):
+        result = simulate(Counter(amount=1 + 2**-40), replicates=1, generations=2)
+    assert ilm.last_state(result) == 2 + 2**-39
+
+
+def test_a_missing_value_is_no_error_while_nans_are_being_debugged():
+    jax.config.update("jax_debug_nans", True)
+    try:
+        moves = simulate(Walk(), replicates=1, generations=1)["move"]
+    finally:
+        jax.config.update("jax_debug_nans", False)
+    assert moves.isnull().values.tolist() == [[True, False]]
+
+
+@pytest.mark.slow
+def test_a_stuck_program_does_not_keep_a_script_from_ending(tmp_path):
+    script = """
+import os, signal, sys, jax, support
+from ilm_jax import threads
+
+def forever(total):
+    jax.debug.callback(lambda: os.kill(os.getpid(), signal.SIGTERM))
+    return jax.lax.while_loop(lambda x: x >= 0, lambda x: jax.numpy.sin(x) ** 2, total)
+
+threads._PATIENCE_SECONDS = 0.1
+support.simulate(support.Applier(function=forever), replicates=1, out=sys.argv[1])
+"""
+    command = [sys.executable, "-c", script, tmp_path]
+    ended = subprocess.run(command, cwd=ROOT / "tests", capture_output=True, text=True, timeout=100)
+    assert ended.returncode == 128 + signal.SIGTERM and "Stopped, and saved" in ended.stderr

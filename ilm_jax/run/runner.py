@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 import numpy as np
 from tqdm import tqdm
@@ -14,6 +14,7 @@ from ilm_jax.run.hosts import Team
 from ilm_jax.run.plan import Plan
 from ilm_jax.run.queue import Job, Queue
 from ilm_jax.store.ledger import Ledger
+from ilm_jax.threads import Threads
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 1.0
@@ -33,8 +34,8 @@ def run(
     """Runs this host's unfinished lineages, until they are done or the team is told to stop."""
     workers = plan.machine.workers
     # Each worker may wait on a baseline, which takes one helper and maps over the rest.
-    helpers = ThreadPoolExecutor(len(workers) + 1, "ilm-helper")
-    pool = ThreadPoolExecutor(len(workers), "ilm-worker")
+    helpers = Threads(len(workers) + 1)
+    pool = Threads(len(workers))
     parts = zip(plan.groups, plan.manifest.groups, plan.shapes, strict=True)
     engines = [Engine(group, facts, shape, ledger.request, helpers) for group, facts, shape in parts]
     queue = Queue(ledger, engines, len(workers), team.host, team.size)
@@ -74,7 +75,7 @@ def run(
     finally:
         meter.close()
         for executor in (pool, helpers):
-            executor.shutdown(wait=False, cancel_futures=True)
+            executor.shutdown()
         # Whatever ended the loop, the finished work is worth keeping.
         save()
 
