@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar, cast, dataclass_transform
@@ -69,9 +70,7 @@ class Model:
 
     def __new__(cls, *values: object, **settings: object) -> Self:
         model = super().__new__(cls)
-        vars(model)[_NAMED] = (
-            (*list(setting_fields(cls))[: len(values)], *settings) if values else (*settings,)
-        )
+        vars(model)[_NAMED] = (*itertools.islice(setting_fields(cls), len(values)), *settings)
         return model
 
     def init(self, key: PRNGKeyArray) -> PyTree:
@@ -281,6 +280,5 @@ def _mark_prepared(model: M) -> M:
 
 
 def _stack_leaves(*values: Any) -> ArrayLike:
-    return (
-        jnp.stack(values) if any(isinstance(value, jax.core.Tracer) for value in values) else np.array(values)
-    )
+    has_tracer = any(isinstance(value, jax.core.Tracer) for value in values)
+    return jnp.stack(values) if has_tracer else np.array(values)

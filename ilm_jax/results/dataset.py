@@ -95,15 +95,11 @@ def blank(dtype: np.dtype) -> object:
 
 def as_attribute(value: object) -> object:
     """netCDF has no booleans, and R warns of each 64-bit integer."""
-    if isinstance(value, int | np.integer):
-        return (
-            np.int32(value)
-            if abs(int(value)) < 2**31
-            else np.int64(value)
-            if abs(int(value)) < 2**63
-            else str(value)
-        )
-    return value
+    if not isinstance(value, int | np.integer):
+        return value
+    if abs(int(value)) >= 2**63:
+        return str(value)
+    return np.int32(value) if abs(int(value)) < 2**31 else np.int64(value)
 
 
 def _unclashed(name: str, taken: Collection[str]) -> str:
