@@ -7,11 +7,12 @@ import ilm_jax as ilm
 
 
 def main() -> None:
-    model, length = ilm.SemiSupervised(n=8, bottleneck=75, epochs=30), sized(50, 4)
+    model, length = ilm.SemiSupervised(n=8, bottleneck=75, epochs=30), sized(50, 8)
     directions = {"tutor": ["meaning", "both", "signal", "none"], "uniform": ["meaning", "both", "signal"]}
+    directions = sized(directions, {"tutor": ["signal"], "uniform": ["both"]})
     figure, (panels,) = ilm.page(1, len(directions))
     for panel, (source, names) in zip(panels, directions.items(), strict=True):
-        sweep = {"autoencoder": sized(names, ["both"])}
+        sweep = {"autoencoder": names}
         scan = common.simulate(
             source, model.replace(auto_signals=source), sweep, replicates=96, generations=length
         )
@@ -19,7 +20,8 @@ def main() -> None:
         ilm.draw_series(panel, scan["expressivity"].sel(generation=slice(20)), "autoencoder")
         panel.set_title(f"auto_signals = {source}", fontsize="small")
     common.legend_beside(panels[-1], "autoencoder", of=panels[0])
-    common.simulate("one_way", ilm.OneWay(n=8, bottleneck=75, epochs=30), replicates=96, generations=length)
+    one_way = ilm.OneWay(n=8, bottleneck=75, epochs=sized(30, 20))
+    common.simulate("one_way", one_way, replicates=96, generations=length)
     common.save(figure)
 
 

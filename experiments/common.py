@@ -1,5 +1,6 @@
 """What every experiment shares: its flags, its folder, and the paper's usual panels."""
 
+import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -16,9 +17,11 @@ from scipy import stats
 import ilm_jax as ilm
 
 _OUT = flags.DEFINE_string("out", None, "The folder for runs and figures. Default: one under runs/.")
-_QUICK = flags.DEFINE_bool("quick", False, "Run a tiny version, to check that the script works.")
+_QUICK = flags.DEFINE_bool("quick", False, "Run a small version, which shows the trend at most.")
 _REPLICATES = flags.DEFINE_integer("replicates", None, "Replicates at each point, if not the usual number.")
 
+_QUICK_LINEAGES = 16
+"""In every quick scan, so that scans of one model can share a compiled program."""
 XCS = ("expressivity", "compositionality", "stability")
 T = TypeVar("T")
 
@@ -47,9 +50,9 @@ def simulate(
     name: str, model: ilm.Model, sweep: Any = None, replicates: int = 25, **options: Any
 ) -> xr.Dataset:
     """Runs, resumes or loads one of the experiment's scans."""
-    result = ilm.simulate(
-        model, sweep, replicates=_REPLICATES.value or sized(replicates, 3), out=folder() / name, **options
-    )
+    points = math.prod(len(values) for values in (sweep or {}).values() if not callable(values))
+    replicates = _REPLICATES.value or sized(replicates, min(replicates, _QUICK_LINEAGES // points))
+    result = ilm.simulate(model, sweep, replicates=replicates, out=folder() / name, **options)
     print(f"\n{name}\n{ilm.summarise(result)}")
     return result
 

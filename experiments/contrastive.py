@@ -34,8 +34,8 @@ class Contrastive(ilm.OneWay):
 
 
 def main() -> None:
-    pushes = sized([0, 0.03, 0.1, 0.2, 0.3, 0.5, 1, 2, 3], [0, 1])
-    result = common.simulate("scan", Contrastive(bottleneck=75), {"push": pushes}, generations=sized(100, 3))
+    pushes = sized([0, 0.03, 0.1, 0.2, 0.3, 0.5, 1, 2, 3], [0, 3])
+    result = common.simulate("scan", Contrastive(bottleneck=75), {"push": pushes}, generations=sized(100, 10))
     common.save(ilm.plot(result))
 
 

@@ -9,7 +9,7 @@ import ilm_jax as ilm
 def main() -> None:
     models = sized(["semi_supervised", "obverter", "one_way"], ["one_way"])
     model = ilm.SemiSupervised(n=8, field_measures=True)
-    result = common.simulate("scan", model, {"model": models}, generations=sized(50, 3))
+    result = common.simulate("scan", model, {"model": models}, generations=sized(50, 10))
     measures = [
         "raw_expressivity",
         "topographic_similarity",

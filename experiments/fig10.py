@@ -24,7 +24,7 @@ COUNTER_OFFSET = 2
 def scan(name: str, n: int, bottlenecks: range) -> xr.Dataset:
     model = ilm.SemiSupervised(n=n, auto_ratio=3)
     return common.simulate(
-        f"{name}_n{n}", model, {"bottleneck": bottlenecks}, generations=15 * n, stop_at_xcs=True
+        f"{name}_n{n}", model, {"bottleneck": bottlenecks}, generations=sized(15 * n, 20), stop_at_xcs=True
     )
 
 
@@ -47,7 +47,7 @@ def main() -> None:
     windows, wider = {}, {}
     for n in sized(PUBLISHED_N, range(6, 8)):
         middle = round(9.3 * n - 5.4)
-        windows[n] = scan("window", n, sized(range(middle - 20, middle + 21, 4), range(40, 51, 10)))
+        windows[n] = scan("window", n, sized(range(middle - 20, middle + 21, 4), range(10, 51, 40)))
         above = scan("above", n, sized(range(middle + 32, 24 * n + 1, 12), range(55, 61, 5)))
         wider[n] = joined(windows[n], above)
     common.save(beside_published(windows))

@@ -10,7 +10,7 @@ import ilm_jax as ilm
 def main() -> None:
     # The figure's scan gave every pupil about 1,000 examples, though its text says 20 epochs.
     sweep = {
-        "bottleneck": sized(range(10, 151, 10), range(40, 61, 10)),
+        "bottleneck": sized(range(10, 151, 10), range(20, 51, 30)),
         "epochs": lambda bottleneck: round(1000 / bottleneck),
     }
     scan = common.simulate("scan", ilm.Obverter(n=8), sweep, generations=50)

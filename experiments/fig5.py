@@ -12,7 +12,7 @@ PUBLISHED_BEST = (36, 48, 59, 63, 73, 82, 87)
 def main() -> None:
     scans = {}
     for n in sized(range(6, 13), range(6, 8)):
-        bottlenecks = sized(range(20, min(2**n, 160) + 1, 4), range(40, 61, 10))
+        bottlenecks = sized(range(20, min(2**n, 160) + 1, 4), range(10, 41, 30))
         scans[n] = common.simulate(
             f"n{n}", ilm.Obverter(n=n), {"bottleneck": bottlenecks}, generations=200, stop_at_xcs=True
         )

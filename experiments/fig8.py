@@ -9,8 +9,8 @@ import ilm_jax as ilm
 
 def main() -> None:
     model = ilm.SemiSupervised(n=sized(16, 8), bottleneck=sized(160, 75), epochs=30)
-    same = common.simulate("same", model.replace(auto_size="same"), generations=sized(250, 4))
-    apart = common.simulate("independent", model.replace(auto_ratio=3), generations=sized(50, 4))
+    same = common.simulate("same", model.replace(auto_size="same"), generations=sized(250, 8))
+    apart = common.simulate("independent", model.replace(auto_ratio=3), generations=sized(50, 8))
     rows = {
         "Fig. 8A-C: A is B": same.sel(generation=slice(50)),
         "Fig. 8D: the same, for longer": same,

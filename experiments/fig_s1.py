@@ -9,8 +9,8 @@ import ilm_jax as ilm
 
 def main() -> None:
     model = ilm.SemiSupervised(n=sized(10, 8), epochs=30)
-    bottlenecks = {"bottleneck": sized(range(10, 201, 10), range(75, 76))}
-    auto_sizes = {"auto_size": sized(range(50, 426, 25), range(225, 226))}
+    bottlenecks = {"bottleneck": sized(range(10, 201, 10), range(15, 76, 60))}
+    auto_sizes = {"auto_size": sized(range(50, 426, 25), range(25, 226, 200))}
     fixed_bottleneck = model.replace(bottleneck=100, epochs=sized(20, 30))
     rows = {
         "A is B": common.simulate("same", model.replace(auto_size="same"), bottlenecks, generations=19),

@@ -11,7 +11,9 @@ def main() -> None:
         "hedges": ["none", "very", "quite"],
         "pp": sized([pp / 100 for pp in range(40, 61)], [0.45, 0.54, 0.57]),
     }
-    result = common.simulate("scan", ilm.CategoryGame(), sweep, replicates=20, steps=sized(10_000, 500))
+    result = common.simulate(
+        "scan", ilm.CategoryGame(), sweep, replicates=sized(20, 2), steps=sized(10_000, 2000)
+    )
     for name, step in (("apd", -1), ("alo", -1), ("apd", 5)):
         values = result[name].isel(step=step).sel(pp=[0.45, 0.54, 0.57])
         differences = ilm.paired_difference(values, hedges="none").drop_sel(hedges="none")

@@ -18,7 +18,10 @@ MEASURES = ("raw_expressivity", "segment_compositionality", "raw_stability")
 def main() -> None:
     results = {
         title: common.simulate(
-            name, model.replace(epochs=sized(15, 1)), replicates=10, generations=sized(40, 1)
+            name,
+            sized(model, model.replace(epochs=1, auto_steps=1)),
+            replicates=sized(10, 2),
+            generations=sized(40, 1),
         )
         for name, (title, model) in sized(CONDITIONS, {"k10": CONDITIONS["k10"]}).items()
     }

@@ -23,9 +23,9 @@ class Inheriting(ilm.SemiSupervised):
 def main() -> None:
     sweep = {
         "inherited": sized([0, 0.1, 0.25, 0.5, 0.75, 0.9, 1], [0, 1]),
-        "bottleneck": sized([10, 20, 30, 75], [10, 20]),
+        "bottleneck": sized([10, 20, 30, 75], [20, 75]),
     }
-    result = common.simulate("scan", Inheriting(), sweep, replicates=32, generations=sized(40, 3))
+    result = common.simulate("scan", Inheriting(), sweep, replicates=32, generations=sized(40, 8))
     last = result[list(common.XCS)].isel(generation=-1)
     print(last.mean("replicate").reset_coords(drop=True).to_dataframe().unstack().round(2).to_string())
     common.save(common.series_row(last, by="bottleneck"))

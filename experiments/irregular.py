@@ -23,12 +23,12 @@ def survival(trial: int, exponent: int) -> xr.DataArray:
     signals[exceptions] ^= 0b11 << rng.integers(7, size=len(RANKS))
     model = ilm.SemiSupervised(
         hidden=16,
-        bottleneck=sized(250, 30),
+        bottleneck=250,
         initial=ilm.Language(signals),
         frequencies=frequencies,
         keep_languages=True,
     )
-    result = common.simulate(f"zipf{exponent}-{trial}", model, replicates=16, generations=sized(10, 2))
+    result = common.simulate(f"zipf{exponent}-{trial}", model, replicates=16, generations=sized(10, 3))
     said = result["language"].isel(agent=0, meaning=exceptions, drop=True)
     return (
         (said == signals[exceptions]).mean("replicate").assign_coords(meaning=RANKS).reset_coords(drop=True)
@@ -41,7 +41,7 @@ def main() -> None:
     for panel, (exponent, count) in zip(panels, trials.items(), strict=True):
         shares = xr.concat([survival(trial, exponent) for trial in range(count)], "trial").mean("trial")
         print(f"\nThe share of chains that keep each exception, by its rank\n{shares.to_pandas().round(2)}")
-        for generation in sized([1, 3, 10], [1, 2]):
+        for generation in sized([1, 3, 10], [1, 3]):
             panel.plot(
                 RANKS, shares.sel(generation=generation), "o-", markersize=4, label=f"generation {generation}"
             )

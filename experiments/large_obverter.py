@@ -41,7 +41,7 @@ def main() -> None:
     for n in sized([14, 16, 18, 20], [8]):
         model = ilm.Obverter(n=n, measure_sample=sized(1024, 64))
         results[n] = common.simulate(
-            f"n{n}", model, replicates=10, generations=sized(100, 5), measure_every=5
+            f"n{n}", model, replicates=10, generations=sized(100, 30), measure_every=5
         )
         scores = exact_scores(results[n])[list(common.XCS)]
         rows[n] = {**scores.mean(), "reached XCS": f"{(scores > 0.95).all(axis=1).sum()} of {len(scores)}"}

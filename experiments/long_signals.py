@@ -10,7 +10,7 @@ def main() -> None:
     # The hidden layer is held fixed, so that only the signal changes.
     model = ilm.SemiSupervised(n=8, bottleneck=75, hidden=12)
     result = common.simulate(
-        "scan", model, {"signal_n": sized([8, 10, 12, 16], [10])}, generations=sized(50, 3)
+        "scan", model, {"signal_n": sized([8, 10, 12, 16], [10])}, generations=sized(50, 8)
     )
     common.save(ilm.plot(result, "time"))
 

@@ -17,7 +17,7 @@ def main() -> None:
         # The loss is a mean over units, so more values dilute the paper's rate. The second makes up for it.
         sweep = {"learning_rate": {"paper": 5, "scaled": 1.25 * values}, "bottleneck": sizes}
         model = ilm.SemiSupervised(n=3, values=values)
-        result = common.simulate(f"values{values}", model, sweep, replicates=16, generations=sized(20, 2))
+        result = common.simulate(f"values{values}", model, sweep, replicates=16, generations=sized(20, 10))
         by_rate = (
             result["expressivity"].isel(generation=slice(-3, None)).mean(["replicate", "generation"]).values
         )

@@ -35,11 +35,11 @@ def draw_map(panel: Axes, result: xr.Dataset, up: str, across: str) -> None:
 
 
 def main() -> None:
-    sweeps = sized(SWEEPS, {"training": {"auto_steps": [2, 5], "epochs": [2, 5]}})
+    sweeps = sized(SWEEPS, {"training": {"auto_steps": [2, 20], "epochs": [2, 30]}})
     figure, (panels,) = ilm.page(1, len(sweeps))
     for panel, (name, sweep) in zip(panels, sweeps.items(), strict=True):
         model = ilm.SemiSupervised(bottleneck=75)
-        result = common.simulate(name, model, sweep, generations=sized(LIMIT, 3), stop_at_xcs=True)
+        result = common.simulate(name, model, sweep, generations=sized(LIMIT, 15), stop_at_xcs=True)
         draw_map(panel, result, *sweep)
     figure.suptitle(f"Median generations to XCS, if under {LIMIT}", fontsize="medium")
     common.save(figure)

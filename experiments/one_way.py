@@ -7,7 +7,7 @@ import ilm_jax as ilm
 
 
 def main() -> None:
-    result = common.simulate("run", ilm.OneWay(n=8, bottleneck=75), generations=sized(50, 4))
+    result = common.simulate("run", ilm.OneWay(n=8, bottleneck=75), generations=sized(50, 8))
     common.save(ilm.plot(result))
 
 

@@ -11,7 +11,7 @@ def main() -> None:
     path = common.folder() / "gray_code.csv"
     ilm.write_language([meaning ^ meaning >> 1 for meaning in range(2**8)], path)
     first = ilm.read_language(path)
-    result = common.simulate("run", ilm.SemiSupervised(n=8, initial=first), generations=sized(30, 3))
+    result = common.simulate("run", ilm.SemiSupervised(n=8, initial=first), generations=sized(30, 10))
     ilm.write_language(ilm.last_language(result), common.folder() / "evolved.csv")
     common.save(ilm.plot(result))
 

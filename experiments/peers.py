@@ -22,7 +22,7 @@ class WithPeers(ilm.SemiSupervised):
 def main() -> None:
     model = WithPeers(bottleneck=75, agents=sized(8, 2))
     result = common.simulate(
-        "scan", model, {"peer_epochs": sized([0, 2, 20], [0, 2])}, generations=sized(30, 3)
+        "scan", model, {"peer_epochs": sized([0, 2, 20], [0, 20])}, generations=sized(30, 3)
     )
     is_shared = result["agreement_within"] > 0.9
     first = is_shared.idxmax("generation").where(is_shared.any("generation"), float("inf"))

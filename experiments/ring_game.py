@@ -29,11 +29,11 @@ class Village(ilm.CategoryGame):
 
 def main() -> None:
     sweep = {
-        "clustered": sized([0, 1], [1]),
+        "clustered": [0, 1],
         "partners": sized(["anyone", "ring"], ["ring"]),
-        "pp": sized([0.45, 0.5, 0.52, 0.54, 0.56, 0.58, 0.6, 0.65], [0.5, 0.6]),
+        "pp": sized([0.45, 0.5, 0.52, 0.54, 0.56, 0.58, 0.6, 0.65], [0.45, 0.6]),
     }
-    result = common.simulate("scan", Village(), sweep, replicates=10, steps=sized(10_000, 200))
+    result = common.simulate("scan", Village(), sweep, replicates=sized(10, 2), steps=sized(10_000, 2000))
     last = result[["apd", "alo"]].isel(step=-1).mean("replicate")
     print(last.reset_coords(drop=True).to_dataframe().unstack().round(2).to_string())
     common.save(ilm.plot(result.assign_coords(clustered=result["clustered"].astype(int).astype(str))))
