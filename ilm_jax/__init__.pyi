@@ -56,11 +56,8 @@ from .iterated.networks import MLP as MLP, Network as Network
 from .iterated.spaces import Bits as Bits, Space as Space, Symbols as Symbols
 from .iterated.transmission import ChainState as ChainState
 from .keys import streams as streams
-from .languages.files import (
-    read_frequencies as read_frequencies,
-    read_language as read_language,
-    write_language as write_language,
-)
+from .languages.files import read_language as read_language, write_language as write_language
+from .languages.frequency_files import read_frequencies as read_frequencies
 from .languages.measures import (
     compositionality as compositionality,
     expressivity as expressivity,

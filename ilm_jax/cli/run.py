@@ -18,7 +18,8 @@ from ilm_jax.iterated import models
 from ilm_jax.iterated.chain import Chain
 from ilm_jax.iterated.models import SemiSupervised
 from ilm_jax.iterated.origins import ORIGINS
-from ilm_jax.languages.files import read_frequencies, read_language
+from ilm_jax.languages.files import read_language
+from ilm_jax.languages.frequency_files import read_frequencies
 from ilm_jax.languages.table import Language
 from ilm_jax.settings import impossible, one_of, setting_fields
 

@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from ilm_jax.errors import FolderError, SettingError, tell
-from ilm_jax.languages.cells import as_text
-from ilm_jax.languages.files import read_language
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -100,6 +98,8 @@ def _figure_path(values: flags.FlagValues) -> Path:
 
 
 def _score_language(values: flags.FlagValues, path: str) -> None:
+    from ilm_jax.languages.files import read_language
+
     language = read_language(path, alphabet=values.alphabet)
     other = None if values.against is None else read_language(values.against, alphabet=values.alphabet)
 
@@ -135,6 +135,8 @@ def _print_groups(scores: "pd.DataFrame") -> None:
 
 
 def _shown(cell: str | float) -> str:
+    from ilm_jax.languages.cells import as_text
+
     if isinstance(cell, str):
         return as_text(cell)
     return "" if math.isnan(cell) else str(round(cell, 6) + 0)

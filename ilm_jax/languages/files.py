@@ -1,4 +1,4 @@
-"""Files with a row for every meaning: whole languages, and the meanings' frequencies.
+"""Reading and writing whole languages.
 
 A language file has the columns `meaning` and `signal`, each a string of digits, or a column for each fact
 and each word. Its alphabet is never guessed from its signals, so that a stray digit is always refused.
@@ -16,7 +16,6 @@ import pandas as pd
 
 from ilm_jax.atomic import replacing
 from ilm_jax.errors import LanguageError
-from ilm_jax.iterated.frequencies import Frequencies
 from ilm_jax.languages import cells
 from ilm_jax.languages.reader import FilePath, naming_file, read_table
 from ilm_jax.languages.table import (
@@ -44,8 +43,6 @@ from ilm_jax.languages.utterances import (
 )
 
 _ROWS_AT_ONCE = 2**16
-_WEIGHT_NAMES = ("frequency", "frequencies", "freq", "weight", "weights", "count", "counts")
-_MEANING_NAME = re.compile(r"meanings?([ _.]?(id|number|index|code))?", re.IGNORECASE)
 _WRITTEN_AS_NUMBER = re.compile(r"\d+[.,]\d*(e\+?\d+)?|\d+e\+?\d+|\d{1,3}([., ]\d{3})+", re.IGNORECASE)
 _KEEP_AS_TEXT = "A spreadsheet may have read it as a number: format the columns as text, and save it again"
 
@@ -81,18 +78,6 @@ def write_language(language: LanguageLike, path: FilePath) -> None:
         for start in range(0, len(language.signals), _ROWS_AT_ONCE):
             columns = language.columns(slice(start, start + _ROWS_AT_ONCE))
             writer.writerows(zip(*(column.tolist() for column in columns.values()), strict=True))
-
-
-def read_frequencies(path: FilePath) -> Frequencies:
-    """Reads a weight for each meaning, for the setting `frequencies`.
-
-    The file is a table with a `frequency` column, and with the meanings as a language file has them.
-    If the weights stand alone, as in a bare list or a .npy array, they are in the meanings' order.
-    """
-    file = Path(path).expanduser()
-    with naming_file(path):
-        weights = _weights_in_array(file) if file.suffix.lower() == ".npy" else _weights_in_text(file)
-    return Frequencies(weights, os.path.abspath(file))
 
 
 def _language_of_words(table: pd.DataFrame, named: Columns, alphabet: int | None) -> Language:
@@ -135,7 +120,7 @@ def _choose_digits(header: Sequence[str]) -> list[str]:
 
 def _language_of_digits(table: pd.DataFrame, alphabet: int | None) -> Language:
     meaning, signal = language_columns(table.columns)
-    rows, values = _rows_by_digits(table[meaning])
+    rows, values = rows_by_digits(table[meaning])
     if alphabet is None and "alphabet" in table:
         alphabet = _digit(first := table["alphabet"].iloc[0])
         fault = "is not allowed: give every row the same, 2 or more"
@@ -145,7 +130,7 @@ def _language_of_digits(table: pd.DataFrame, alphabet: int | None) -> Language:
     return Language(codes_of(words, alphabet)[rows], len(words), values=values, alphabet=alphabet)
 
 
-def _rows_by_digits(meanings: pd.DataFrame) -> tuple[np.ndarray, int]:
+def rows_by_digits(meanings: pd.DataFrame) -> tuple[np.ndarray, int]:
     """The row of each meaning in turn, and how many values a fact has."""
     if _are_strings(meanings):
         strings = meanings.iloc[:, 0].tolist()
@@ -240,60 +225,3 @@ def _digit(cell: str) -> int:
     except ValueError:
         return -1
     return int(number) if number.is_integer() else -1
-
-
-def _weights_in_array(file: Path) -> np.ndarray:
-    try:
-        return np.load(file, allow_pickle=False).astype(np.float64, casting="same_kind")
-    except (ValueError, TypeError, EOFError, AttributeError):
-        raise LanguageError("this is not an array of numbers: save one with numpy.save.") from None
-
-
-def _weights_in_text(file: Path) -> np.ndarray:
-    bare = _bare_list(file.read_text(encoding="utf-8-sig"))
-    table = read_table(file, _choose_weights) if bare is None else bare
-    name, *others = table.columns
-    weights = cells.numbers(table[name])
-    for row in np.flatnonzero(weights < 0)[:1]:
-        raise LanguageError(f"{cells.where(table, row)} has a negative {name}: use 0 or more.")
-    if meaning := _meaning_columns(others):
-        labels = table[meaning[0]]
-        are_numbered = len(meaning) == 1 and set(labels) == set(map(str, range(len(table))))
-        return weights[
-            np.argsort(list(map(int, labels))) if are_numbered else _rows_by_digits(table[meaning])[0]
-        ]
-    if unknown := [other for other in others if any(table[other])]:
-        raise LanguageError(
-            f"beside {name} it has {', '.join(unknown)}, which may be the meanings: give each meaning's "
-            f"number or digits in a column named meaning, or keep {name} alone, in the meanings' order."
-        )
-    return weights
-
-
-def _bare_list(text: str) -> pd.DataFrame | None:
-    """Numbers without a header: one to a line, or all on one line."""
-    lines = {number: line.strip() for number, line in enumerate(text.splitlines(), 1) if line.strip(" \t,;")}
-    entries, numbers = list(lines.values()), list(lines)
-    if not entries or not cells.are_numbers(re.split(r"[,;|\s]+", entries[0].strip(",;"))[:1]):
-        return None
-    if len(entries) == 1:
-        # Between numbers that something else separates, a comma is a decimal one.
-        separator = r"\s*;\s*|\s*,?\s+" if re.search(r"[;\s]", entries[0]) else ","
-        entries = re.split(separator, entries[0].rstrip(",;"))
-        numbers *= len(entries)
-    elif all(re.search(r"[,;|\s]", entry) for entry in entries):
-        raise LanguageError(
-            f"it has no header, and {entries[0][:40]!r} on line {numbers[0]} could be several columns: put a "
-            "header such as meaning,frequency above the rows, or one number to a line, with a decimal point."
-        )
-    return pd.DataFrame({"frequency": entries}, pd.Index(numbers, name="line"))
-
-
-def _choose_weights(header: Sequence[str]) -> list[str]:
-    """The weights, and then the meanings or else every other column."""
-    weights = next((name for usual in _WEIGHT_NAMES for name in header if name.lower() == usual), "frequency")
-    return [weights, *(_meaning_columns(header) or header)]
-
-
-def _meaning_columns(header: Sequence[str]) -> list[str]:
-    return sorted(filter(_MEANING_NAME.fullmatch, header), key=len)[:1] or numbered_columns(header).meaning
