@@ -105,11 +105,8 @@ class Language:
         words = digits_of(signals, self.signal_n, self.alphabet)
         if self.is_binary:
             return {"meaning": _bit_strings(facts), "signal": _bit_strings(words)}
-        return {
-            **{f"fact{number}": column for number, column in enumerate(facts.T.astype(np.int64), 1)},
-            **{f"word{number}": column for number, column in enumerate(words.T.astype(np.int64), 1)},
-            **({} if self.alphabet == self.values else {"alphabet": np.full(len(meanings), self.alphabet)}),
-        }
+        stated = {} if self.alphabet == self.values else {"alphabet": np.full(len(meanings), self.alphabet)}
+        return symbol_columns(facts, words) | stated
 
     def to_frame(self) -> "pd.DataFrame":
         """`meaning` and `signal` as strings of bits or, unless it is binary, a column for each digit."""
@@ -145,6 +142,12 @@ LanguageLike: TypeAlias = Language | ArrayLike
 
 def as_language(table: LanguageLike) -> Language:
     return table if isinstance(table, Language) else Language(table)
+
+
+def symbol_columns(facts: np.ndarray, words: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns fact1, fact2, ..., word1, ..., from a row of facts and a row of words for each meaning."""
+    sides = {"fact": facts.astype(np.int64), "word": words.astype(np.int64)}
+    return {f"{side}{k}": column for side, rows in sides.items() for k, column in enumerate(rows.T, 1)}
 
 
 def digits_of(codes: np.ndarray, width: int, base: int) -> np.ndarray:

@@ -9,7 +9,7 @@ import xarray as xr
 from ilm_jax.atomic import replacing
 from ilm_jax.errors import SettingError
 from ilm_jax.languages.files import write_language
-from ilm_jax.languages.table import digits_of
+from ilm_jax.languages.table import digits_of, symbol_columns
 from ilm_jax.results.history import language_at
 from ilm_jax.results.images import kept_images
 from ilm_jax.results.lineages import last_signals, sizes_of
@@ -26,7 +26,6 @@ def export_language(result: xr.Dataset, path: str, generation: int | None, agent
     if generation not in (None, lineage["last_generation"].item()):
         raise SettingError("Only the last language of these images can be exported: drop `generation`.")
     signals, sizes = last_signals(lineage, agent), sizes_of(lineage)
-    sides = {"fact": images.facts, "word": digits_of(signals, sizes.signal_n, sizes.alphabet)}
-    table = {f"{side}{k}": column for side, rows in sides.items() for k, column in enumerate(rows.T, 1)}
+    table = symbol_columns(images.facts, digits_of(signals, sizes.signal_n, sizes.alphabet))
     with replacing(Path(path)) as draft:
         pd.DataFrame(table).to_csv(draft, index=False, lineterminator="\n")
