@@ -104,7 +104,10 @@ def simulate_as_on_a_gpu(model, sweep=None, **options):
 
 
 def assert_nearly_the_same(first, second):
-    first, second = (result.reset_coords(drop=True).drop_vars("last_state") for result in (first, second))
+    first, second = (
+        result.reset_coords(drop=True).drop_vars(["last_state", "last_language"], errors="ignore")
+        for result in (first, second)
+    )
     xr.testing.assert_allclose(first, second, atol=1e-5)
 
 

@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 from absl import flags
 
 from ilm_jax import __version__, errors
+from ilm_jax.cli.flagfiles import Flags
 
 _COMMANDS = {
     "run": "Run an iterated learning model.",
@@ -74,7 +75,7 @@ def dispatch(arguments: list[str]) -> None:
     if name not in _COMMANDS:
         raise errors.SettingError(f"{name!r} is not a command: begin with one of {', '.join(_COMMANDS)}.")
     command = importlib.import_module(f"ilm_jax.cli.{name}")
-    values = flags.FlagValues()
+    values = Flags()
     command.define_flags(values)
     if _HELP & set(arguments):
         print(_help(name, command, values))

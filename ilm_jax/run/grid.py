@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ilm_jax.describe import Label, Name, describe, describe_traced, label, uniform
+from ilm_jax.describe import Label, Name, describe, describe_traced, is_same, label, program_key, uniform
 from ilm_jax.errors import SettingError
 from ilm_jax.model import Model, form_of, model_name, named
 from ilm_jax.run.corners import Corners, Places
 from ilm_jax.settings import default_of, impossible, is_traced, setting_fields
 from ilm_jax.store.manifest import Settings
-from ilm_jax.structure import comparable
 
 MOST_POINTS = 100_000
 
@@ -64,7 +63,7 @@ class Grid:
         except SettingError:
             return False
         return all(
-            _same(getattr(plain, name), getattr(self.points[point], name)) for name in setting_fields(plain)
+            is_same(getattr(plain, name), getattr(self.points[point], name)) for name in setting_fields(plain)
         )
 
 
@@ -167,14 +166,8 @@ def given_settings(model: Model) -> dict[str, Any]:
     return {
         name: getattr(model, name)
         for name in fields
-        if not _same(getattr(model, name), default_of(fields[name]))
+        if not is_same(getattr(model, name), default_of(fields[name]))
     }
-
-
-def _same(first: object, second: object) -> bool:
-    if first is second or comparable(first) == comparable(second):
-        return True
-    return not isinstance(text := describe(first), Name) and text == describe(second)
 
 
 def _axis(names: Any, values: Any) -> tuple[str, Axis]:
@@ -208,7 +201,7 @@ def _labels(name: str, rows: list[tuple[object, ...]]) -> list[Label]:
     namesakes: dict[Label, list[tuple[object, ...]]] = {}
     for text, row in zip(texts, rows, strict=True):
         earlier = namesakes.setdefault(text, [])
-        if any(all(map(_same, row, other)) for other in earlier):
+        if any(all(map(is_same, row, other)) for other in earlier):
             raise SettingError(f"The scan over `{name}` repeats a value: list each one once.")
         earlier.append(row)
         # Files of one name are told apart by their folders.
@@ -224,7 +217,7 @@ def _label(value: object) -> Label:
 
 
 def _first_repeats(rows: list[tuple[object, ...]]) -> bool:
-    return len({comparable(row[0]) for row in rows}) < len(rows)
+    return len({program_key(row[0]) for row in rows}) < len(rows)
 
 
 def _switch(base: Model, choice: object) -> Model:

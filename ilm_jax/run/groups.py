@@ -9,7 +9,6 @@ import numpy as np
 
 from ilm_jax.baseline import Mapper, Means, settings_digest
 from ilm_jax.errors import SettingError
-from ilm_jax.fingerprint import is_readable
 from ilm_jax.hints import Hints
 from ilm_jax.model import (
     Model,
@@ -95,19 +94,14 @@ class Group:
     def add_baselines(self, facts: GroupFacts, mapper: Mapper = map) -> None:
         """Computes those that are still missing."""
         missing = {key: place for place, key in enumerate(facts.baseline_keys) if key not in facts.baselines}
+        sampler = functools.cache(lambda: self.parts().sampler)
 
-        def means(place: int) -> Means:
-            sampler = self.parts().sampler
-            return sampler.means(self._member(place), mapper) if sampler else {}
+        def means(key: str, place: int) -> Means:
+            digest = self.outline.digests["baseline"]
+            return shelved((digest, key), lambda: sampler().means(self._member(place), mapper))
 
         if self.outline.baseline_names:
-            digest = self.outline.digests["baseline"]
-            if not is_readable(digest):
-                facts.baselines = facts.baselines | {key: means(place) for key, place in missing.items()}
-                return
-            facts.baselines = facts.baselines | {
-                key: shelved((digest, key), functools.partial(means, place)) for key, place in missing.items()
-            }
+            facts.baselines = facts.baselines | {key: means(key, place) for key, place in missing.items()}
 
     def _member(self, place: int) -> Model:
         return jax.tree.map(lambda leaf: leaf[place], self.models)

@@ -17,7 +17,7 @@ from ilm_jax.hints import Hints, Measures
 from ilm_jax.keys import Streams, streams
 from ilm_jax.model import Model, is_released, model_name
 from ilm_jax.store.manifest import DIVERGED, Labels, Variable, compact
-from ilm_jax.store.states import Layout, Leaf
+from ilm_jax.store.states import Layout, layout_of
 from ilm_jax.tracing import Traced, leaf_names
 
 
@@ -157,7 +157,7 @@ def outline(parts: Parts, model: Model, hints: Hints) -> Outline:
         used_by_baseline=parts.sampler.fingerprint.used if parts.sampler else frozenset(),
         calls_python=any(one.calls_python for one in every),
         has_large_constants=any(part.has_large_constants for part in parts if isinstance(part, Traced)),
-        layout=_layout(parts.init.shapes),
+        layout=layout_of(parts.init.shapes),
         record={
             name: _recorded(name, shape, model, hints) for name, shape in (measures | diagnostics).items()
         },
@@ -198,20 +198,9 @@ def _recorded(name: str, values: Array, model: Model, hints: Hints) -> Recorded:
     return Recorded(Variable(dims, dtype, is_exact(values), dict(hints.attributes.get(name, {}))), labels)
 
 
-def _layout(state: PyTree) -> Layout:
-    paths = leaf_names(state)
-    parents = {path[:place] for path in paths for place, letter in enumerate(path) if letter == "/"}
-    if len(set(paths) - parents) < len(paths):
-        raise SettingError("Two arrays of the state have names that overlap: leave / out of its keys.")
-    return [
-        Leaf(path, list(leaf.shape), leaf.dtype.name)
-        for path, leaf in zip(paths, jax.tree.leaves(state), strict=True)
-    ]
-
-
 def _require_same_shapes(first: PyTree, later: PyTree, name: str) -> None:
     before, after = (
-        {leaf.path: f"{leaf.dtype}{leaf.shape}" for leaf in _layout(state)} for state in (first, later)
+        {leaf.path: f"{leaf.dtype}{leaf.shape}" for leaf in layout_of(state)} for state in (first, later)
     )
     for path in before | after:
         if before.get(path) != after.get(path):

@@ -22,7 +22,7 @@ import ilm_jax
 from ilm_jax.atomic import replacing
 from ilm_jax.compiler import drop_oldest
 from ilm_jax.errors import FolderError
-from ilm_jax.fingerprint import hashed
+from ilm_jax.fingerprint import hashed, is_readable
 
 T = TypeVar("T")
 
@@ -49,7 +49,7 @@ def is_open() -> bool:
 
 def shelved(key: object, make: Callable[[], T]) -> T:
     """What `make` returned under this key's text before, or else returns now. None is no key."""
-    if _place is None or key is None:
+    if _place is None or key is None or not is_readable(hashed(key)):
         return make()
     try:
         path = _place.with_suffix(f".{hashed(key, _processors())}")
