@@ -19,10 +19,9 @@ from jax.interpreters import batching, mlir
 from jaxtyping import Array, ArrayLike
 
 from ilm_jax.errors import SettingError
-from ilm_jax.jaxprs import equations
+from ilm_jax.jaxprs import CALLS, equations
 
 PASSED = np.uint32(0)
-_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "custom_vmap_call"}
 
 
 def require(condition: ArrayLike, message: str) -> None:
@@ -96,7 +95,7 @@ def _evaluate_one(equation: JaxprEqn, operands: list[Any], failure: Any) -> tupl
         return _while(operands, failure, **params)
     if primitive is lax.scan_p:
         return _scan(equation, operands, failure)
-    if primitive.name not in _CALLS:
+    if primitive.name not in CALLS:
         raise SettingError(f"A check cannot be made inside {primitive.name}: make it before or after.")
     called = params.get("jaxpr") or params.get("call_jaxpr") or params["call"]
     results, failure = evaluate(called, operands, failure)

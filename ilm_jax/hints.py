@@ -55,14 +55,8 @@ class Hints:
     """The relative cost of a step. Lineages of like cost share a batch."""
     cpu_batch: int = 16
     """How many lineages one core should step together."""
-    batch_invariant: bool = False
-    """Whether `step` rounds alike in batches of any size. If not, batches are padded to one size."""
     quick_steps: int = 1
     """How many steps an accelerator takes in a fraction of a second. It runs so many without the host."""
-    step_bytes: int = 0
-    """Roughly the memory that one lineage needs to step, beyond its state."""
-    measure_bytes: int = 0
-    """Roughly the memory that one lineage needs to be measured."""
     labels: Mapping[str, Sequence[str | float]] = dataclasses.field(default_factory=dict)
     """Labels along the dimensions in `Model.dims`. The others count from 0."""
     attributes: Mapping[str, Mapping[str, str]] = dataclasses.field(default_factory=dict)
@@ -81,3 +75,7 @@ class Hints:
     memo: Memo | None = None
     attachments: Callable[..., dict[str, str]] = lambda model: {}
     """(model) -> named texts to keep with the results. `attachment(lineage, name)` reads one back."""
+    # Ignored: the driver reads these from the trace.
+    batch_invariant: bool = False
+    step_bytes: int = 0
+    measure_bytes: int = 0

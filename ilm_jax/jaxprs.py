@@ -11,6 +11,7 @@ LINEAR_ALGEBRA = {
     *("qr", "schur", "svd", "triangular_solve", "tridiagonal", "tridiagonal_solve"),
 }
 PRODUCTS = {"dot_general", "conv_general_dilated"}
+CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "custom_vmap_call"}
 
 
 def equations(jaxpr: Any) -> Iterator[JaxprEqn]:

@@ -6,18 +6,20 @@ reuse only compiled programs, by a digest of what they compute.
 
 import collections
 import contextlib
+import functools
 import threading
 import uuid
 import weakref
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
+from itertools import compress
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
-from jax.extend.core import jaxpr_as_fun
+from jax.extend.core import Jaxpr
 from jax.interpreters.partial_eval import dce_jaxpr_consts
 from jaxtyping import Array, PyTree
 
@@ -62,8 +64,18 @@ class Traced:
         self.closed, self.shapes = trace(*arguments)
         self.arguments = arguments
 
+    @functools.cached_property
+    def _pruned(self) -> tuple[Jaxpr, list[bool], list[bool]]:
+        return dce_jaxpr_consts(self.closed.jaxpr, [True] * len(self.closed.out_avals))
+
+    @property
+    def needed(self) -> Jaxpr:
+        """The jaxpr, without its checks or anything else that its result does not need."""
+        return self._pruned[0]
+
     def __call__(self, *arguments: PyTree) -> PyTree:
-        return self.unflatten(jaxpr_as_fun(self.closed)(*jax.tree.leaves(arguments)))
+        constants, inputs = self._used(jax.tree.leaves(arguments))
+        return self.unflatten(jax.core.eval_jaxpr(self.needed, constants, *inputs))
 
     def checked(self, *arguments: PyTree) -> tuple[PyTree, Array]:
         """The result, and the code of the first of its checks that failed."""
@@ -78,17 +90,17 @@ class Traced:
         return any(jnp.size(value) > _LARGEST_EMBEDDED for value in self.closed.consts)
 
     def identify(self) -> "Fingerprint":
-        jaxpr, used_constants, used = dce_jaxpr_consts(self.closed.jaxpr, [True] * len(self.closed.out_avals))
-        constants = [
-            value for value, is_used in zip(self.closed.consts, used_constants, strict=True) if is_used
-        ]
-        names = [name for name, is_used in zip(leaf_names(self.arguments), used, strict=True) if is_used]
-        avals: list[Any] = [variable.aval for variable in jaxpr.invars]
+        constants, names = self._used(leaf_names(self.arguments))
+        avals: list[Any] = [variable.aval for variable in self.needed.invars]
         inputs = [f"{name} {aval.dtype} {aval.shape}" for name, aval in zip(names, avals, strict=True)]
         reader = Fingerprinter()
-        outputs, effects = reader.outputs(jaxpr, constants, inputs)
+        outputs, effects = reader.outputs(self.needed, constants, inputs)
         digest = hashed(sorted(zip(leaf_names(self.shapes), outputs, strict=True)), effects)
         return Fingerprint(digest, frozenset(names), reader.calls_python)
+
+    def _used(self, inputs: list[T]) -> tuple[list[Any], list[T]]:
+        _, constants_used, inputs_used = self._pruned
+        return list(compress(self.closed.consts, constants_used)), list(compress(inputs, inputs_used))
 
 
 class Fingerprint(NamedTuple):

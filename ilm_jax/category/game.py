@@ -4,7 +4,6 @@ Each of those steps is a method that a subclass can override alone. A step handl
 one round together, along the last axis of its arrays.
 """
 
-import dataclasses
 from typing import ClassVar, NamedTuple
 
 import jax
@@ -21,8 +20,9 @@ from ilm_jax.category.settings import GameSettings
 from ilm_jax.folds import take
 from ilm_jax.guards import require
 from ilm_jax.hints import Hints, Measures
+from ilm_jax.keys import streams
 from ilm_jax.model import compiled
-from ilm_jax.overrides import overridden
+from ilm_jax.tracing import Traced
 
 ASSERTIONS = ["very", "plain", "quite", "not very", "not plain", "not quite"]
 OWN_START = "own_start"
@@ -152,9 +152,22 @@ class CategoryGame(GameSettings):
         return jnp.array([self.very_scale, 1, self.quite_scale], jnp.float32)
 
     def hints(self) -> Hints:
-        hints = fast.game_hints(self, self.agents, self.labels, self.dimensions)
-        own_start = {OWN_START: "yes"} if overridden(type(self)) & {"init", "newborn_labels"} else {}
-        return dataclasses.replace(hints, labels={"assertion": ASSERTIONS}, attachments=lambda _: own_start)
+        records = self.agents * self.labels
+        return Hints(
+            cost=records,
+            cpu_batch=max(1, 4000 // records),
+            quick_steps=max(1, 10**6 // records),
+            labels={"assertion": ASSERTIONS},
+            attachments=lambda game: {} if game._starts_as_usual() else {OWN_START: "yes"},
+        )
+
+    def _starts_as_usual(self) -> bool:
+        usual = CategoryGame(agents=self.agents, labels=self.labels, dimensions=self.dimensions)
+        key = jax.eval_shape(lambda: streams(0, 0).init())
+        return (
+            type(self) is CategoryGame
+            or len({Traced(game.init, key).identify().digest for game in (self, usual)}) == 1
+        )
 
     def _dialogue_draws(self, key: PRNGKeyArray, count: int) -> Float[Array, "dimension+1 dialogue"]:
         """Each dialogue's point, and then its tie-breaker."""

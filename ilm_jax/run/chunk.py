@@ -78,9 +78,14 @@ def advance(
             # Under vmap, a cond would copy its constants for every lineage.
             return jax.tree.map(lambda new, old: jnp.where(live, new, old), measured(), skipped)
 
-        # One at a time, a CPU skips dead lanes, and rounds alike whatever the batch.
         lineages = (settings, streams, now.states, now.memos, batch.baselines, now.live, now.failures)
-        return lax.map(measure_one, lineages, batch_size=measure_batch if measure_batch > 1 else None)
+        if measure_batch == 1:
+            return lax.map(measure_one, lineages)
+        padded = jnp.arange(width + -width % measure_batch) % width
+        results = lax.map(
+            measure_one, jax.tree.map(lambda leaf: leaf[padded], lineages), batch_size=measure_batch
+        )
+        return jax.tree.map(lambda leaf: leaf[:width], results)
 
     def run_span(now: _Progress, span: Span) -> tuple[_Progress, Measures]:
         cheaper = jax.vmap(parts.idle)(settings, ~now.live)

@@ -12,6 +12,7 @@ import psutil
 from ilm_jax.errors import SettingError
 from ilm_jax.run.groups import Group
 from ilm_jax.run.hosts import memory_groups_on_this_computer
+from ilm_jax.run.inspection import VECTOR
 from ilm_jax.settings import whole
 from ilm_jax.store.manifest import Manifest, Request
 from ilm_jax.store.states import state_bytes
@@ -19,7 +20,6 @@ from ilm_jax.store.states import state_bytes
 _WORKERS_PER_ACCELERATOR = 2
 """So that one batch runs while the next is copied."""
 _ASSUMED_DEVICE_BYTES = 8 * 2**30
-_VECTOR = 16
 _WIDEST = 2**16
 _FIXED_ACCELERATOR_WIDTH = 1024
 _FIXED_ACCELERATOR_BYTES = 2**30
@@ -91,7 +91,7 @@ class BatchShape(NamedTuple):
     width: int
     """Lineages stepped together."""
     measure_batch: int
-    """Lineages measured together."""
+    """Lineages measured together. It never depends on the scan, so measures may sum in any order."""
     spans: int
     """The most measurements in one call."""
     bytes: int
@@ -101,28 +101,40 @@ class BatchShape(NamedTuple):
 
 def batch_shape(group: Group, replicates: int, span: int, machine: Machine) -> BatchShape:
     """`span` is the number of steps from one measurement to the next."""
-    record = 4 * sum(math.prod(map(len, recorded.labels)) for recorded in group.outline.record.values())
+    outline, hints = group.outline, group.hints
+    record = 4 * sum(math.prod(map(len, recorded.labels)) for recorded in outline.record.values())
     spans = max(2, min(32 if machine.on_cpu else 8, _CHUNK_RECORD_BYTES // record))
-    stepping, measuring = group.hints.step_bytes, group.hints.measure_bytes
-    stepping += _STATE_COPIES * state_bytes(group.outline.layout) + 3 * spans * record
+    stepping = outline.step_bytes + _STATE_COPIES * state_bytes(outline.layout) + 3 * spans * record
     budget = _CPU_BATCH_BYTES if machine.on_cpu else machine.worker_bytes() // 2
-    invariant = group.hints.batch_invariant
-    preferred = (
-        group.hints.cpu_batch if machine.on_cpu else _WIDEST if invariant else _FIXED_ACCELERATOR_WIDTH
-    )
-    fitting = max(1, (budget if invariant else min(budget, _FIXED_ACCELERATOR_BYTES)) // stepping)
-    width = min(preferred, 1 << fitting.bit_length() - 1)
-    if invariant:
-        lineages = len(group.points) * replicates
-        # An accelerator is as quick with many lineages as with few, so it is not split among its workers.
-        sharers = len(machine.workers if machine.on_cpu else set(machine.workers))
-        even = math.ceil(lineages / (sharers * math.ceil(lineages / (sharers * width))))
-        # A few round widths let other scans reuse the program.
-        width = min(width, 1 << (even - 1).bit_length() if even < _VECTOR else even + -even % _VECTOR)
-    measure_batch = 1 if machine.on_cpu else max(1, min(width, budget // max(measuring, 1)))
+
+    def fitting(most: int, each: int, budget: int) -> int:
+        return min(most, 1 << max(1, budget // max(each, 1)).bit_length() - 1)
+
+    def fixed(most_on_cpu: int, each: int) -> int:
+        """A size that does not depend on the scan. A smaller batch is padded to it, so it is modest."""
+        most = min(most_on_cpu, VECTOR) if machine.on_cpu else _FIXED_ACCELERATOR_WIDTH
+        return fitting(most, each, min(budget, _FIXED_ACCELERATOR_BYTES))
+
+    if outline.is_batch_invariant:
+        widest = fitting(hints.cpu_batch if machine.on_cpu else _WIDEST, stepping, budget)
+        width = _even_width(len(group.points) * replicates, widest, machine)
+    else:
+        width = fixed(hints.cpu_batch, stepping)
+    measure_batch = fixed(1, outline.measure_bytes)
     # A span is cut into blocks of nearly equal length.
-    block = 1 if machine.on_cpu else math.ceil(span / math.ceil(span / group.hints.quick_steps))
-    return BatchShape(width, measure_batch, spans, width * stepping + measure_batch * measuring, block)
+    block = 1 if machine.on_cpu else math.ceil(span / math.ceil(span / hints.quick_steps))
+    return BatchShape(
+        width, measure_batch, spans, width * stepping + measure_batch * outline.measure_bytes, block
+    )
+
+
+def _even_width(lineages: int, widest: int, machine: Machine) -> int:
+    """The width that shares the lineages evenly among the workers."""
+    # An accelerator is as quick with many lineages as with few, so it is not split among its workers.
+    sharers = len(machine.workers if machine.on_cpu else set(machine.workers))
+    even = math.ceil(lineages / (sharers * math.ceil(lineages / (sharers * widest))))
+    # A few round widths let other scans reuse the program.
+    return min(widest, 1 << (even - 1).bit_length() if even < VECTOR else even + -even % VECTOR)
 
 
 def require_room_for_times(request: Request, points: int) -> None:

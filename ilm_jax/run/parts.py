@@ -15,7 +15,8 @@ from ilm_jax.errors import SettingError
 from ilm_jax.fingerprint import hashed
 from ilm_jax.hints import Hints, Measures
 from ilm_jax.keys import Streams, streams
-from ilm_jax.model import Model, is_released, model_name
+from ilm_jax.model import Model, is_released, model_name, target_of
+from ilm_jax.run.inspection import is_batch_invariant, peak_bytes
 from ilm_jax.store.manifest import DIVERGED, Labels, Variable, compact
 from ilm_jax.store.states import Layout, layout_of
 from ilm_jax.tracing import Traced, leaf_names
@@ -57,6 +58,10 @@ class Outline(NamedTuple):
     used_by_baseline: frozenset[str]
     calls_python: bool
     has_large_constants: bool
+    is_batch_invariant: bool
+    """Whether a lineage rounds alike in batches of any size. If not, batches are padded to one size."""
+    step_bytes: int
+    measure_bytes: int
     layout: Layout
     record: dict[str, Recorded]
     baseline_names: list[str]
@@ -146,6 +151,7 @@ def outline(parts: Parts, model: Model, hints: Hints) -> Outline:
     measures, diagnostics = parts.measure.shapes[0], parts.step.shapes[1]
     for name in measures.keys() & diagnostics.keys():
         raise SettingError(f"Both the step and the measure of {model_name(model)} record {name}: rename one.")
+    batched = parts.init, parts.step
     # The released models have been tested instead.
     guarded = [] if is_released(model) else [parts.init, parts.step, parts.measure]
     messages = {part: found for part in guarded if (found := guards.messages_in(part.closed))}
@@ -157,6 +163,9 @@ def outline(parts: Parts, model: Model, hints: Hints) -> Outline:
         used_by_baseline=parts.sampler.fingerprint.used if parts.sampler else frozenset(),
         calls_python=any(one.calls_python for one in every),
         has_large_constants=any(part.has_large_constants for part in parts if isinstance(part, Traced)),
+        is_batch_invariant=all(is_batch_invariant(part.needed, target_of(model).on_cpu) for part in batched),
+        step_bytes=max(peak_bytes(part.needed) for part in batched),
+        measure_bytes=peak_bytes(parts.measure.needed),
         layout=layout_of(parts.init.shapes),
         record={
             name: _recorded(name, shape, model, hints) for name, shape in (measures | diagnostics).items()

@@ -69,8 +69,8 @@ def _cut_by_comparing(tops: Array, labels: int) -> tuple[Array, Array, list[Arra
 def _cut_by_sorting(tops: Array, labels: int) -> tuple[Array, Array, list[Array]]:
     tops, hedge_of = lax.sort_key_val(tops, lax.broadcasted_iota(jnp.int32, tops.shape, 0) // labels, 0)
     hedges = range(len(tops) // labels)
-    reaching = [lax.cumsum((hedge_of == hedge).astype(jnp.float32), 0, reverse=True) for hedge in hedges]
-    return tops, jnp.pad(tops[:-1], [(1, 0), (0, 0)]), reaching
+    reaching = [lax.cumsum((hedge_of == hedge).astype(jnp.int32), 0, reverse=True) for hedge in hedges]
+    return tops, jnp.pad(tops[:-1], [(1, 0), (0, 0)]), [count.astype(jnp.float32) for count in reaching]
 
 
 def _ratio(width: Array, z: ArrayLike) -> Array:

@@ -13,9 +13,6 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from ilm_jax import draws
 from ilm_jax.category.labels import Label, distance
 from ilm_jax.folds import computed_once, put, take
-from ilm_jax.hints import Hints
-from ilm_jax.model import Model, target_of
-from ilm_jax.overrides import overridden
 
 T = TypeVar("T")
 Records = Float[Array, "agent label dimension+1"]
@@ -140,17 +137,3 @@ def renew(
 
     # A GPU would wait for the host to decide, and in its large batches someone is nearly always due.
     return lax.platform_dependent(is_due, state, cpu=sparingly, default=lambda *both: renew_all(both)[1])
-
-
-def game_hints(game: Model, agents: int, labels: int, dimensions: int) -> Hints:
-    records = agents * labels
-    # An accelerator may sum APD and ALO in another order, and a user's own steps may sum anything.
-    is_batch_invariant = target_of(game).on_cpu and overridden(type(game)) <= {"measure", "resolve", "hints"}
-    return Hints(
-        cost=records,
-        cpu_batch=max(1, 4000 // records),
-        batch_invariant=is_batch_invariant,
-        quick_steps=max(1, 10**6 // records),
-        step_bytes=records * (16 * dimensions + 96),
-        measure_bytes=records * 16 * (dimensions + 1),
-    )
