@@ -44,6 +44,10 @@ def row(array: Array, index: Array | int, axis: int = 0) -> Array:
     return lax.dynamic_index_in_dim(array, index, axis, keepdims=False, allow_negative_indices=False)
 
 
+def set_row(array: Array, index: Array | int, value: ArrayLike, axis: int = 0) -> Array:
+    return lax.dynamic_update_index_in_dim(array, value, index, axis, allow_negative_indices=False)
+
+
 def fold_rows(combine: Callable[[Array, Array], Array], array: Array) -> Array:
     return fold(combine, functools.partial(row, array), len(array))
 

@@ -1,0 +1,1 @@
+"""Numerical tools that know nothing of languages: keyed draws, fixed-order sums, and transformations."""
