@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, Integer, PRNGKeyArray, UInt32
 
-from ilm_jax.folds import computed_once, put, take
+from ilm_jax.folds import computed_once, put, row, set_row, take
 
 _LOW_HALF = np.uint32(0xFFFF)
 _PHILOX_FACTORS = np.uint32(0xD2511F53), np.uint32(0xCD9E8D57)
@@ -60,13 +60,14 @@ def uniform(key: PRNGKeyArray, count: int) -> Float[Array, "{count}"]:
 
 
 def uniform_at(key: PRNGKeyArray, places: Integer[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """Some elements of a `uniform` draw, at no cost for the others.
-
-    JAX can draw only a stream's beginning, so this is Philox-4x32-10 itself (Salmon et al., 2011).
-    """
-    first_key, second_key = key_words(key)
+    """Some elements of a `uniform` draw, at no cost for the others. JAX can draw only a stream's start."""
     counter = places.astype(jnp.uint32)
-    a, b, c, d = 0 * counter, counter, 0 * counter, 0 * counter
+    a, b, c, d = philox(*key_words(key), 0 * counter, counter, 0 * counter, 0 * counter)
+    return ((a ^ b ^ c ^ d) >> 9).astype(jnp.int32).astype(jnp.float32) * 2.0**-23
+
+
+def philox(first_key: Array, second_key: Array, a: Array, b: Array, c: Array, d: Array) -> tuple[Array, ...]:
+    """Philox-4x32-10 (Salmon et al., 2011): four random words, from two of a key and four of a counter."""
     for _ in range(10):
         a, b, c, d = (
             lax.mulhi(_PHILOX_FACTORS[1], c) ^ b ^ first_key,
@@ -75,7 +76,7 @@ def uniform_at(key: PRNGKeyArray, places: Integer[Array, "*shape"]) -> Float[Arr
             _PHILOX_FACTORS[0] * a,
         )
         first_key, second_key = first_key + _PHILOX_STEPS[0], second_key + _PHILOX_STEPS[1]
-    return ((a ^ b ^ c ^ d) >> 9).astype(jnp.int32).astype(jnp.float32) * 2.0**-23
+    return a, b, c, d
 
 
 def distinct(
@@ -100,27 +101,21 @@ def distinct(
     return jnp.where(collided, top, drawn)
 
 
-def shuffled(
-    key: PRNGKeyArray, count: Integer[ArrayLike, ""], capacity: int, longest: Integer[ArrayLike, ""]
-) -> Int[Array, "{capacity}"]:
-    """A uniform order of the numbers below `count`, in the first `count` places (Fisher-Yates).
-
-    On a CPU, the work stops at `longest`, a bound on `count` that a batch shares.
-    """
+def shuffled(key: PRNGKeyArray, count: Integer[ArrayLike, ""], capacity: int) -> Int[Array, "{capacity}"]:
+    """A uniform order of the numbers below `count`, in the first `count` places (Fisher-Yates)."""
     place = jnp.arange(capacity, dtype=jnp.int32)
     partner = jnp.where(place < count, up_to(key, place, capacity).astype(jnp.int32), place)
-    return lax.platform_dependent(partner, jnp.int32(longest), cpu=_insert_in_turn, default=_insert_at_once)
+    return lax.platform_dependent(partner, jnp.int32(count), cpu=_insert_in_turn, default=_insert_at_once)
 
 
-def _insert_in_turn(partner: Array, longest: Array) -> Array:
+def _insert_in_turn(partner: Array, count: Array) -> Array:
     """Each number takes its partner's place, and what was there moves to the number's own."""
 
     def insert(i: Array, order: Array) -> Array:
-        displaced = take(order, partner[i])
-        order = lax.dynamic_update_index_in_dim(order, displaced, i, 0, allow_negative_indices=False)
-        return put(order, partner[i], i)
+        place = row(partner, i)
+        return set_row(set_row(order, i, row(order, place)), place, i)
 
-    return lax.fori_loop(jnp.int32(1), longest, insert, jnp.arange(len(partner), dtype=jnp.int32))
+    return lax.fori_loop(jnp.int32(1), count, insert, jnp.arange(len(partner), dtype=jnp.int32))
 
 
 def _insert_at_once(partner: Array, _: Array) -> Array:

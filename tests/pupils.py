@@ -1,14 +1,11 @@
 """Learners, and batches of pupils with made-up lessons, for the tests of training."""
 
 import dataclasses
-import functools
 
 import jax
 import numpy as np
 
 import ilm_jax as ilm
-from ilm_jax.iterated.fast.batches import train_in_batch
-from ilm_jax.iterated.learning import Training
 from ilm_jax.iterated.lessons import Pairs, Sizes, Syllabus
 
 
@@ -46,19 +43,19 @@ def make_pupils(learner, schedules):
     return [one(seed, *schedule) for seed, schedule in enumerate(schedules)]
 
 
-def train_all(learner, trainer, pupils):
-    """Each pupil's weights, and its total loss by task and epoch, from training them as one batch."""
+def train_all(train, pupils):
+    """Each pupil's weights, and its mean loss by task and epoch, from training them as one batch."""
     batch = jax.tree.map(lambda *leaves: np.stack(leaves), *pupils)
-    trained = jax.device_get(ilm.jit(jax.vmap(functools.partial(train_in_batch, learner, trainer)))(*batch))
+    trained = jax.device_get(ilm.jit(jax.vmap(train))(*batch))
     return [jax.tree.map(lambda leaf, place=place: leaf[place], trained) for place in range(len(pupils))]
 
 
 def train_plainly(learner, pupils):
-    """The same, one pupil at a time, through flax and autodiff with no tuned operation."""
-    train = jax.jit(lambda agent, syllabus: Training(learner, syllabus).run(agent))
+    """The same, one pupil at a time, with no transformation."""
+    train = jax.jit(learner.train)
     return [train(*pupil) for pupil in pupils]
 
 
-def assert_close(first, second, tolerance):
+def assert_close(first, second, tolerance, name=""):
     for got, expected in zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True):
-        np.testing.assert_allclose(got, expected, atol=tolerance, rtol=tolerance)
+        np.testing.assert_allclose(got, expected, atol=tolerance, rtol=tolerance, err_msg=name)

@@ -13,11 +13,11 @@ import ilm_jax as ilm
 from ilm_jax import draws
 from ilm_jax.compiler import compiler_options
 from ilm_jax.iterated import communities, measures
-from ilm_jax.iterated.fast import kernel
 from ilm_jax.iterated.fast.counting import count_pairs
 from ilm_jax.iterated.fast.tables import every_code
 from ilm_jax.iterated.spaces import Bits, Symbols
 from ilm_jax.model import with_target
+from ilm_jax.numerics import kernel
 from ilm_jax.run import groups, plan
 from ilm_jax.run.machine import Machine
 from tools.absent_gpu import lower_chunk, trace_chunk
@@ -92,10 +92,10 @@ def test_a_large_table_is_counted_alike_without_a_loop(monkeypatch):
 
 def simulate_as_on_a_gpu(model, sweep=None, **options):
     """The CPU runs the program and the batches that a GPU would get."""
-    placed, fused = groups.Group.placed, kernel.train_fused
+    placed, fused = groups.Group.placed, kernel.launch
     with pytest.MonkeyPatch.context() as patch:
         take_a_gpus_branches(patch)
-        patch.setattr(kernel, "train_fused", lambda *given, interpret: fused(*given, interpret=True))
+        patch.setattr(kernel, "launch", lambda *given, interpret: fused(*given, interpret=True))
         patch.setattr(Machine, "on_cpu", False)
         patch.setattr("ilm_jax.run.machine._FIXED_ACCELERATOR_WIDTH", 4)
         patch.setattr(plan, "make_group", lambda *given: groups.make_group(*given[:2], "gpu", given[3]))
@@ -116,7 +116,7 @@ def test_draws_without_loops_are_the_same_draws(size, count, monkeypatch):
     def both():
         def draw(key):
             subset = draws.distinct(key, size, count, count + 3)[:count].astype(jnp.int32)
-            return jnp.concatenate([subset, draws.shuffled(key, count, count + 3, count)])
+            return jnp.concatenate([subset, draws.shuffled(key, count, count + 3)])
 
         return jax.jit(jax.vmap(draw))(jax.random.split(jax.random.key(0), 500))
 

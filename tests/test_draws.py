@@ -36,12 +36,12 @@ def test_distinct_draws_are_distinct_whatever_the_padding(bits, count):
 
 
 def test_every_order_is_equally_likely_whatever_the_padding():
-    orders = jax.jit(jax.vmap(lambda key: draws.shuffled(key, 4, 4, 4)))(KEYS)
+    orders = jax.jit(jax.vmap(lambda key: draws.shuffled(key, 4, 4)))(KEYS)
     seen = Counter(map(tuple, orders.tolist()))
     assert set(seen) == set(itertools.permutations(range(4)))
     assert chisquare(list(seen.values())).pvalue > 0.001
     np.testing.assert_array_equal(
-        jax.jit(jax.vmap(lambda key: draws.shuffled(key, 4, 16, 9)))(KEYS)[:, :4], orders
+        jax.jit(jax.vmap(lambda key: draws.shuffled(key, 4, 16)))(KEYS)[:, :4], orders
     )
 
 

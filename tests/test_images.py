@@ -16,9 +16,9 @@ from ilm_jax import tracing
 from ilm_jax.analysis.images import word_effects
 from ilm_jax.cli.main import dispatch
 from ilm_jax.images import glyphs, segments
-from ilm_jax.iterated.fast.wide import WideTraining
 from ilm_jax.iterated.lessons import Pairs, Sizes, Syllabus, autoencoder_draws, epoch_order
 from ilm_jax.model import prepared
+from ilm_jax.numerics.wide import one_at_a_time
 from ilm_jax.results.images import kept_images
 
 KEY = jax.random.key(0)
@@ -88,7 +88,7 @@ def test_an_iterations_steps_match_numpy_whether_tuned_or_plain():
 
     own = {name: reference.layers(weights) for name, weights in agent.items()}
     see, say, hear, draw = (own[name] for name in learner.networks)
-    images, signals = map(np.array, epoch_order(syllabus, 0, 2, 2))
+    images, signals = np.stack([epoch_order(syllabus, 0, copy, 2) for copy in range(2)], 1)
     losses = np.zeros((4, 2))
     for epoch, iteration in np.ndindex(2, 2):
         rate, x, s = 5 * 0.95**epoch, rows[images[:, iteration]], reference.bits(signals[:, iteration], 7)
@@ -99,10 +99,10 @@ def test_an_iterations_steps_match_numpy_whether_tuned_or_plain():
             thought = reference.sigmoid(reference.logits(see, image))
             losses[3, epoch] += reference.sgd_step(say + hear, thought, thought, rate)
 
-    tuned = tracing.call_afresh(lambda *pupil: WideTraining(learner, pupil[1]).run(pupil[0]), agent, syllabus)
+    tuned = tracing.call_afresh(one_at_a_time(learner.train), agent, syllabus)
     for trained, log in (tuned, *train_plainly(learner, [(agent, syllabus)])):
         assert_close({name: reference.layers(weights) for name, weights in trained.items()}, own, 2e-5)
-        np.testing.assert_allclose(log, losses, rtol=1e-4)
+        np.testing.assert_allclose(log, losses / [[2], [2], [30], [30]], rtol=1e-4)
 
 
 def test_the_tutor_names_400_distinct_images_of_40_glyphs_and_at_first_at_random():

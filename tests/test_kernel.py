@@ -1,10 +1,10 @@
 """The fused kernel, interpreted on a CPU, and the choice between it and XLA."""
 
 import contextlib
-import functools
 import json
 import re
 
+import flax.linen as nn
 import jax
 import optax
 import pytest
@@ -12,11 +12,12 @@ from pupils import assert_close, make_learner, make_pupils, train_all, train_pla
 from support import simulate
 
 import ilm_jax as ilm
-from ilm_jax.iterated.fast import kernel, kernel_choice
-from ilm_jax.iterated.fast.batches import train_together
+from ilm_jax.iterated.fast import kernel_choice
 from ilm_jax.iterated.networks import ACTIVATIONS
-from ilm_jax.iterated.spaces import Symbols
+from ilm_jax.numerics import kernel
+from ilm_jax.numerics.accelerators import in_kernel
 from tools.absent_gpu import Accelerator, lower_chunk, trace_chunk
+from tools.check_cuda import Residual
 
 pytestmark = pytest.mark.accelerator
 needs_triton = pytest.mark.skipif(
@@ -32,6 +33,8 @@ LEARNERS = {
     "cross-entropy": ilm.SemiSupervised(n=5, hidden=6, depth=2, loss="cross_entropy"),
     "values": ilm.SemiSupervised(n=3, values=3, alphabet=4, hidden=7),
     "values, cross-entropy": ilm.SemiSupervised(n=3, values=5, alphabet=2, signal_n=7, loss="cross_entropy"),
+    "adam, Huber's loss": ilm.SemiSupervised(n=3, optimizer="adam", loss=optax.huber_loss),
+    "a module, in batches": ilm.OneWay(n=5, encoder=Residual(), batch_size=3),
     "over 32 units": ilm.OneWay(n=5, values=7, hidden=5),
 } | {
     activation: ilm.OneWay(n=5, hidden=6, depth=1 + number % 4, activation=activation)
@@ -43,12 +46,11 @@ LEARNERS = {
 @pytest.mark.slow
 def test_the_interpreted_kernel_matches_flax_and_autodiff_on_ragged_lessons(model):
     learner = make_learner(model, 7, 3, 9, 4)
-    assert kernel.warps(learner)
     schedules = [(7, 3, 4, 5.0), (1, 1, 1, 1.0), (4, 2, 3, 2.0), (6, 3, 2, 0.5), (2, 0, 4, 5.0)]
     # These are steeper than the paper's network, and at its rate they would magnify rounding.
-    slowing = 1 if (model.activation, model.loss) == ("sigmoid", "squared_error") else 16
+    slowing = 1 if (model.activation, model.loss, model.encoder) == ("sigmoid", "squared_error", None) else 16
     pupils = make_pupils(learner, [(*sizes, rate / slowing) for *sizes, rate in schedules])
-    fused = train_all(learner, functools.partial(kernel.train_fused, interpret=True), pupils)
+    fused = train_all(in_kernel(learner.train, interpret=True), pupils)
     assert_close(fused, train_plainly(learner, pupils), 2e-5)
 
 
@@ -67,13 +69,11 @@ def test_fifty_thousand_lineages_of_fig_7_are_one_batch():
 @pytest.fixture
 def pretend_gpu(monkeypatch):
     """A device that calls itself a GPU, on which the kernel is interpreted."""
-    fused = kernel.train_fused
+    launch = kernel.launch
     monkeypatch.setattr(jax, "default_device", lambda _: contextlib.nullcontext())
     monkeypatch.setattr(kernel_choice, "has_triton", lambda: True)
     monkeypatch.setattr(kernel_choice, "_verdicts", {})
-    monkeypatch.setattr(
-        kernel, "train_fused", lambda *arguments, interpret: fused(*arguments, interpret=True)
-    )
+    monkeypatch.setattr(kernel, "launch", lambda loop, interpret: launch(loop, interpret=True))
     return Accelerator()
 
 
@@ -87,7 +87,7 @@ def test_auto_takes_the_kernel_only_on_a_gpu_that_passes_the_trial(pretend_gpu, 
 
 def test_the_trial_is_repeated_only_for_another_training_or_device(pretend_gpu, monkeypatch):
     trials = []
-    monkeypatch.setattr(kernel_choice, "_failed_trial", lambda *_: trials.append(1))
+    monkeypatch.setattr(kernel_choice, "_failed_trial", lambda *_, interpret: trials.append(1))
 
     def trials_after(model, device=pretend_gpu):
         kernel_choice.choose_kernel(model.learner(), device, "auto")
@@ -98,31 +98,22 @@ def test_the_trial_is_repeated_only_for_another_training_or_device(pretend_gpu, 
     assert trials_after(SMALL, Accelerator(device_kind="another")) == 3
 
 
-def test_the_trial_notices_an_edit_that_the_kernel_does_not_follow(pretend_gpu, monkeypatch, capsys):
-    model, softmax = ilm.Obverter(n=2, values=3), Symbols.probabilities
-    assert kernel_choice.choose_kernel(model.learner(), pretend_gpu, "auto") == "pallas"
-    monkeypatch.setattr(Symbols, "probabilities", lambda space, logits: softmax(space, 2 * logits))
-    assert kernel_choice.choose_kernel(model.learner(), pretend_gpu, "auto") == "xla"
-    assert "disagrees" in capsys.readouterr().err
-
-
 def fails(*_, interpret):
     raise RuntimeError("out of registers\nand more")
 
 
-def learns_nothing(learner, pupils, syllabi, interpret):
-    return pupils, train_together(learner, pupils, syllabi)[1]
+def learns_nothing(loop, interpret):
+    return loop.state
 
 
 @pytest.mark.parametrize(
     ("change", "patch", "reason"),
     [
-        ({"optimizer": optax.adam}, None, "default optimiser"),
-        ({"loss": optax.huber_loss}, None, "the named losses"),
+        ({"decoder": nn.Sequential([nn.Dense(3), jax.numpy.cumsum])}, None, "no rule for cumsum"),
         ({"hidden": 64, "depth": 4}, None, "too large for a GPU's registers"),
         ({}, (kernel_choice, "has_triton", lambda: False), "no Pallas Triton .*pip install"),
-        ({}, (kernel, "train_fused", fails), "failed to compile .out of registers"),
-        ({}, (kernel, "train_fused", learns_nothing), "disagrees"),
+        ({}, (kernel, "launch", fails), "failed to compile .out of registers"),
+        ({}, (kernel, "launch", learns_nothing), "disagrees"),
     ],
 )
 def test_auto_falls_back_in_one_line_and_pallas_refuses(

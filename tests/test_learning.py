@@ -1,4 +1,5 @@
 import functools
+import itertools
 
 import flax.linen as nn
 import jax
@@ -11,16 +12,18 @@ from pupils import assert_close, make_learner, make_pupils, train_all, train_pla
 from support import simulate
 
 import ilm_jax as ilm
-from ilm_jax import compiler
-from ilm_jax.iterated.fast import whole_loops
-from ilm_jax.iterated.fast.batches import train_in_tiles
-from ilm_jax.iterated.fast.modules import train_modules
-from ilm_jax.iterated.fast.recognise import as_stack
 from ilm_jax.iterated.lessons import autoencoder_draws, epoch_order
 from ilm_jax.iterated.networks import ACTIVATIONS
+from ilm_jax.numerics import fusion
+from ilm_jax.numerics.tiles import in_tiles
 
-order_of = jax.jit(epoch_order, static_argnums=(2, 3))
 draws_of = jax.jit(autoencoder_draws, static_argnums=3)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def order_of(syllabus, epoch, copies):
+    """[side, copy, place]"""
+    return jnp.stack([jnp.stack(epoch_order(syllabus, epoch, copy, copies)) for copy in range(copies)], 1)
 
 
 def train_in_numpy(learner, agent, syllabus, step=reference.sgd_step):
@@ -43,19 +46,19 @@ def train_in_numpy(learner, agent, syllabus, step=reference.sgd_step):
         )
 
     for epoch in range(epochs):
-        order = np.array(order_of(syllabus, epoch, len(learner.supervised), learner.capacity.bottleneck))
+        order = np.array(order_of(syllabus, epoch, len(learner.supervised)))
         for iteration in range(bottleneck):
             for copy, task in enumerate(learner.supervised):
                 show(task, epoch, *order[:, copy, iteration])
             for pair in np.array(draws_of(syllabus, epoch, iteration, auto_steps)).T if auto_steps else []:
                 for task in learner.unsupervised:
                     show(task, epoch, *pair)
-    return networks, np.array([[np.sum(epoch) for epoch in task] for task in losses])
+    return networks, np.array([[np.mean(epoch) for epoch in task] for task in losses])
 
 
 def assert_matches_numpy(learner, schedules, make_step=lambda: reference.sgd_step):
     pupils = make_pupils(learner, schedules)
-    for pupil, (agent, losses) in zip(pupils, train_all(learner, train_in_tiles, pupils), strict=True):
+    for pupil, (agent, losses) in zip(pupils, train_all(in_tiles(learner.train), pupils), strict=True):
         networks, expected_losses = train_in_numpy(learner, *pupil, make_step())
         for name, layers in networks.items():
             for got, expected in zip(
@@ -64,7 +67,7 @@ def assert_matches_numpy(learner, schedules, make_step=lambda: reference.sgd_ste
                 np.testing.assert_allclose(got, expected, atol=2e-4)
         epochs = expected_losses.shape[1]
         np.testing.assert_allclose(losses[:, :epochs], expected_losses, rtol=5e-5, atol=1e-5)
-        assert not losses[:, epochs:].any()
+        assert np.isnan(losses[:, epochs:]).all()
 
 
 @pytest.mark.parametrize(
@@ -114,7 +117,9 @@ def test_a_users_optimiser_and_loss_see_one_lineage_at_a_time():
 
         return step
 
-    learner = make_learner(ilm.Obverter(n=4, hidden=5, optimizer=optimizer, loss=cross_entropy), 9, 3, 4)
+    learner = make_learner(
+        ilm.Obverter(n=4, hidden=5, optimizer=optimizer, learning_rate=1, loss=cross_entropy), 9, 3, 4
+    )
     assert_matches_numpy(learner, [(9, 3, 0, 1.0), (4, 2, 0, 0.5)], make_step)
 
 
@@ -147,98 +152,139 @@ def test_the_rate_can_decay_by_epoch():
     np.testing.assert_allclose(decayed, scheduled, rtol=1e-5)
 
 
-class Normalised(nn.Module):
-    """Not a stack of dense layers: it takes a mean over units, and has a skip connection."""
+def test_a_batch_takes_the_mean_gradient_and_an_epochs_last_may_be_short():
+    learner = make_learner(ilm.SemiSupervised(n=4, batch_size=3), 8, 1, 6, 2)
+    pupils = make_pupils(learner, [(8, 1, 2, 2.0), (3, 1, 1, 1.0), (1, 1, 2, 1.0)])
+    for (agent, syllabus), trained in zip(pupils, train_all(in_tiles(learner.train), pupils), strict=True):
+        encoder, decoder = (reference.layers(agent[name]) for name in ("encoder", "decoder"))
+        (bottleneck, _, _, r), losses = map(int, syllabus.sizes), [[], [], []]
+        meanings, signals = reference.bits(order_of(syllabus, 0, 2)[..., :bottleneck], 4)
+        for iteration, start in enumerate(range(0, bottleneck, 3)):
+            m, s = meanings[:, start : start + 3], signals[:, start : start + 3]
+            observed = reference.bits(draws_of(syllabus, 0, iteration, 6).meanings, 4).reshape(2, 3, 4)[:r]
+            steps = [(0, decoder, s[0], m[0]), (1, encoder, m[1], s[1])]
+            for task, network, xs, ys in steps + [(2, encoder + decoder, x, x) for x in observed]:
+                each = [reference.gradients(network, x, y) for x, y in zip(xs, ys, strict=True)]
+                losses[task] += [loss for loss, _ in each]
+                for weight, *slopes in zip(
+                    *map(jax.tree.leaves, [network, *(one for _, one in each)]), strict=True
+                ):
+                    weight -= syllabus.learning_rate * np.mean(slopes, 0)
+        got = [reference.layers(trained[0][name]) for name in ("encoder", "decoder")]
+        assert_close(
+            (got, trained[1][:, 0]), ([encoder, decoder], np.array([np.mean(one) for one in losses])), 1e-5
+        )
+
+
+def test_each_task_can_have_its_own_loss():
+    class Listed(ilm.SemiSupervised):
+        supervised = (ilm.DECODE, ilm.ENCODE._replace(loss="cross_entropy"))
+
+    def make_step():
+        is_encoder = itertools.cycle([False, True, False, False])
+        return lambda *given: reference.sgd_step(*given, cross_entropy=next(is_encoder))
+
+    learner = make_learner(ilm.SemiSupervised(n=4, loss={"encoder": "cross_entropy"}), 9, 2, 4, 3)
+    assert_matches_numpy(learner, [(9, 2, 2, 1.0)], make_step)
+    assert [task.loss for task in Listed().learner().tasks] == [
+        "squared_error",
+        "cross_entropy",
+        "squared_error",
+    ]
+    with pytest.raises(ilm.SettingError, match="the task encodr, which this model lacks"):
+        ilm.SemiSupervised(loss={"encodr": "cross_entropy"}).resolve()
+
+
+class Dropping(nn.Module):
+    """Each logit is 2 or 0 while dropout is on, and 1 otherwise."""
+
+    how: str
 
     @nn.compact
     def __call__(self, x):
-        return nn.Dense(4)(nn.tanh(nn.LayerNorm()(nn.Dense(4)(x))) + x)
+        off = {"unset": None, "on": False, "asked": not self.has_rng("dropout")}[self.how]
+        return nn.Dropout(0.5, deterministic=off)(self.param("ones", nn.initializers.ones, (4,)))
 
 
-STOCK = nn.Sequential([nn.Dense(6), nn.relu, nn.Dense(5), nn.relu, nn.Dense(4)])
+@pytest.mark.parametrize("how", ["unset", "on", "asked"])
+def test_dropout_is_on_only_in_training_with_a_new_mask_at_each_step(how):
+    model = ilm.OneWay(
+        n=4, bottleneck=1, epochs=400, learning_rate=0, encoder=Dropping(how), loss=lambda logits, _: logits
+    )
+    agent, pairs = model.naive_agent(jax.random.key(0)), ilm.Pairs(*np.zeros((2, 1), np.uint32))
+    assert model.networks()["encoder"].logits(agent["encoder"], np.zeros(4)).tolist() == [1] * 4
+    kept = 2 * model.train(jax.random.key(1), agent, pairs, pairs)[1]["loss"][0]
+    np.testing.assert_allclose(np.bincount(np.int64(kept)) / 400, np.array([1, 4, 6, 4, 1]) / 16, atol=0.07)
+
+
+class Forced(nn.Module):
+    """Says its target if it is given one, and is otherwise undecided."""
+
+    @nn.compact
+    def __call__(self, x, target):
+        return self.param("bias", nn.initializers.zeros, (4,)) + (0 if target is None else 60 * target - 30)
+
+
+def test_a_second_argument_is_the_target_in_supervised_steps_and_otherwise_none():
+    model = ilm.SemiSupervised(
+        n=4, bottleneck=4, epochs=1, learning_rate=0, encoder=Forced(), decoder=Forced()
+    )
+    agent, codes = model.naive_agent(jax.random.key(0)), np.arange(16, dtype=np.uint32)
+    losses = model.train(
+        jax.random.key(1), agent, ilm.Pairs(codes[1:5], codes[9:13]), ilm.Pairs(codes, None)
+    )[1]
+    np.testing.assert_allclose(losses["loss"][:, 0], [0, 0, 0.25], atol=1e-7)
+    assert not model.speak(jax.random.key(0), agent, codes).any()
+
+
+class Module(nn.Module):
+    kind: str
+
+    @nn.compact
+    def __call__(self, x):
+        rows = x.reshape(2, 2)
+        hidden = {
+            "residual": lambda: nn.tanh(nn.LayerNorm()(nn.Dense(4)(x))) + x,
+            "GRU": lambda: nn.RNN(nn.GRUCell(3))(nn.Embed(2, 3)(x.astype(jnp.int32))),
+            "LSTM": lambda: nn.RNN(nn.LSTMCell(3))(rows),
+            "attention": lambda: nn.MultiHeadDotProductAttention(2, qkv_features=4)(rows),
+            "convolution": lambda: nn.relu(nn.Conv(3, (3,))(x[:, None])),
+            "dropout": lambda: nn.Dropout(0.3)(nn.Dense(5)(x)),
+        }[self.kind]()
+        return nn.Dense(4)(hidden.ravel())
+
+
 VARIANTS = {
     **{name: {"activation": name, "depth": 1 + number % 3} for number, name in enumerate(ACTIVATIONS)},
-    "deep sigmoid": {"depth": 3},
-    "shallow tanh": {"activation": "tanh"},
-    "shallow relu": {"activation": "relu"},
     "adam": {"optimizer": "adam"},
     "many values": {"values": 3, "alphabet": 4},
     "many values, cross-entropy": {"values": 3, "alphabet": 2, "loss": "cross_entropy"},
-    "a stock module": {"encoder": STOCK},
-    "any module": {"encoder": Normalised(), "decoder": Normalised()},
+    **{
+        kind: {"encoder": Module(kind)}
+        for kind in ("residual", "GRU", "LSTM", "attention", "convolution", "dropout")
+    },
 }
 
 
 @pytest.mark.parametrize("settings", VARIANTS.values(), ids=VARIANTS)
-def test_lanes_train_as_stock_flax_and_autodiff_do(settings):
+@pytest.mark.slow
+@pytest.mark.tuned
+def test_lanes_train_as_the_plain_code_does_in_one_kernel(settings, monkeypatch):
+    marked, mark = [], fusion._marked
+    monkeypatch.setattr(fusion, "_marked", lambda result: marked.append(1) or mark(result))
     learner = make_learner(ilm.SemiSupervised(n=4, **settings), 5, 2, 4, 2)
-    pupils = make_pupils(learner, [(5, 2, 2, 0.2), (1, 1, 1, 0.1)])
-    tuned = train_all(learner, train_in_tiles, pupils)
+    pupils = make_pupils(learner, [(5, 2, 2, 0.1), (1, 1, 1, 0.1), (3, 2, 0, 0.1)])
+    tuned = train_all(in_tiles(learner.train), pupils)
     assert_close(tuned, train_plainly(learner, pupils), 2e-5)
     moved = jax.tree.map(lambda after, before: abs(after - before).max(), tuned[0][0], pupils[0][0])
-    assert min(jax.tree.leaves(moved)) > 1e-5
-    is_stack = [as_stack(network) is not None for network in learner.networks.values()]
-    assert is_stack == [not isinstance(settings.get("encoder"), Normalised)] * 2
-
-
-class Intercepted(nn.Module):
-    """Its dense layers look like stock ones, and are not."""
-
-    @nn.compact
-    def __call__(self, x):
-        def doubled(call, args, kwargs, context):
-            return 2 * call(*args, **kwargs) if context.method_name == "__call__" else call(*args, **kwargs)
-
-        with nn.intercept_methods(doubled):
-            return nn.Dense(4)(x)
-
-
-@pytest.mark.parametrize(("module", "products"), [(Normalised(), False), (Intercepted(), True)])
-def test_a_batch_of_modules_trains_as_stock_flax_and_autodiff_do(module, products):
-    learner = make_learner(ilm.SemiSupervised(n=4, encoder=module, decoder=module), 5, 2, 4, 2)
-    pupils = make_pupils(learner, [(5, 2, 2, 0.2), (1, 1, 1, 0.1)])
-    assert_close(train_all(learner, train_modules, pupils), train_plainly(learner, pupils), 2e-5)
-    batch = jax.tree.map(lambda *leaves: np.stack(leaves), *pupils)
-    assert (
-        "dot_general" in str(jax.make_jaxpr(functools.partial(train_modules, learner))(*batch))
-    ) == products
-
-
-@pytest.mark.parametrize("model", [ilm.SemiSupervised(n=5), ilm.Obverter(n=2, values=3, activation="relu")])
-def test_a_loop_that_is_compiled_whole_gives_the_same_bits(model):
-    learner = make_learner(model, 7, 2, 4, 3)
-    pupils = make_pupils(learner, [(7, 2, 3, 1.0), (2, 1, 1, 0.5)])
-    whole = functools.partial(train_in_tiles, training=whole_loops.WholeLoopTraining)
-    assert_close(train_all(learner, whole, pupils), train_all(learner, train_in_tiles, pupils), 0)
-
-
-def test_whole_loops_are_given_up_if_xla_drops_the_attribute(monkeypatch):
-    probe = whole_loops.is_needed_and_works.__wrapped__
-    assert probe() != compiler.COMPILES_LOOPS_WHOLE
-    monkeypatch.setattr("jax.experimental.xla_metadata.set_xla_metadata", lambda value, **_: value)
-    assert not probe()
-
-
-def test_a_module_that_only_resembles_a_stack_is_not_taken_for_one():
-    def scaled(x):
-        return 1.001 * nn.sigmoid(x)
-
-    for layers in (
-        [nn.Dense(4), scaled, nn.Dense(4)],
-        [nn.Dense(4), nn.Dense(4)],
-        [nn.Dense(4), nn.tanh, nn.Dense(4), nn.tanh],
-        [nn.Dense(4), nn.tanh, nn.Dense(4), nn.relu, nn.Dense(4)],
-        [nn.Dense(4, use_bias=False), nn.tanh, nn.Dense(4)],
-        [nn.Dense(6), lambda x: x[:3], nn.Dense(4)],
-    ):
-        assert as_stack(ilm.Network(nn.Sequential(layers), ilm.Bits(4), ilm.Bits(4))) is None
+    assert np.median(jax.tree.leaves(moved)) > 1e-4 and marked
 
 
 def test_each_epoch_shows_each_pair_once_in_new_and_independent_orders():
     learner = make_learner(ilm.SemiSupervised(n=20, hidden=2), 16, 2, 6, 20)
     _, (_, syllabus) = make_pupils(learner, [(12, 2, 20, 1.0)] * 2)
     orders = np.concatenate(
-        [np.stack(order_of(syllabus, epoch, 2, 16), -1)[:, :12] for epoch in range(2)]
+        [np.stack(order_of(syllabus, epoch, 2), -1)[:, :12] for epoch in range(2)]
     ).tolist()
     assert all(sorted(order) == sorted(np.stack(syllabus.taught, -1)[:12].tolist()) for order in orders)
     assert len(set(map(str, orders))) == 4

@@ -85,7 +85,7 @@ def test_an_agent_speaks_through_its_own_activation(kind, activation, depth):
     [
         (ilm.OneWay(encoder=nn.Dense(7)), r"shape \(7,\), and 8 logits .* nn.Dense\(8\)"),
         (ilm.OneWay(encoder=nn.BatchNorm(use_running_average=False)), "batch_stats .* nn.LayerNorm"),
-        (ilm.OneWay(encoder=nn.Dropout(0.5, deterministic=False)), "remove its dropout"),
+        (ilm.OneWay(encoder=nn.SelfAttention(1, dropout_rate=0.5, deterministic=False)), "has_rng"),
         (ilm.OneWay(encoder=nn.GRUCell(8)), "cannot be called on one example"),
         (ilm.OneWay(encoder=nn.Dense), "an instance"),
         (ilm.OneWay(encoder=nn.Dense(8), depth=2), "`depth` would do nothing"),

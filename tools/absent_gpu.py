@@ -16,8 +16,8 @@ from jaxtyping import PyTree
 import ilm_jax as ilm
 from ilm_jax import tracing
 from ilm_jax.compiler import adapted, compiler_options
-from ilm_jax.iterated.fast.kernel import train_fused
-from ilm_jax.iterated.fast.kernel_choice import TRIAL_SIZES, trial_pupils
+from ilm_jax.iterated.fast.kernel_choice import TRIAL_PUPILS, trial
+from ilm_jax.numerics.accelerators import in_kernel
 from ilm_jax.run import chunk
 from ilm_jax.run.engine import Engine
 from ilm_jax.run.grid import make_grid
@@ -80,9 +80,7 @@ def trace_chunk(model: ilm.Model, kernel: str, replicates: int, platform: str = 
 
 def trace_trial(chain: ilm.Chain) -> tuple[tracing.Traced, PyTree]:
     """The fused half of the trial that `kernel=auto` makes, and its inputs."""
-    learner = dataclasses.replace(chain.learner(), capacity=TRIAL_SIZES)
-    pupils = jax.eval_shape(lambda: trial_pupils(learner))
-    return tracing.Traced(functools.partial(train_fused, learner, interpret=False), *pupils), pupils
+    return tracing.Traced(trial(chain.learner(), in_kernel, interpret=False), TRIAL_PUPILS), (TRIAL_PUPILS,)
 
 
 @contextlib.contextmanager

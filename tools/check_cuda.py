@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import flax.linen as nn
 import jax
+import optax
 from absl import app, flags
 from jaxtyping import Array
 
@@ -65,6 +66,9 @@ CASES = {
 _DEMANDING = ilm.SemiSupervised(values=4, activation="gelu", loss="cross_entropy")
 KERNELS = {
     "kernel alone: n 16": ilm.SemiSupervised(n=16),
+    "kernel alone: a module, Adam, Huber": ilm.SemiSupervised(
+        n=7, encoder=Residual(), optimizer="adam", loss=optax.huber_loss
+    ),
     "kernel alone: 16 units, depth 3": _DEMANDING.replace(n=4, depth=3),
     "kernel alone: 32 units, depth 3": _DEMANDING.replace(n=8, depth=3),
     "kernel alone: 64 units": ilm.SemiSupervised(n=8, values=8),

@@ -21,7 +21,6 @@ from ilm_jax.images.data import Images
 from ilm_jax.images.glyphs import Glyphs
 from ilm_jax.images.space import Pictures
 from ilm_jax.iterated import part_checks
-from ilm_jax.iterated.agents import respond
 from ilm_jax.iterated.chain import Chain
 from ilm_jax.iterated.learning import Task
 from ilm_jax.iterated.lessons import Sizes
@@ -118,12 +117,12 @@ class ImageModel(Chain):
 
     @compiled
     def speak(self, key: PRNGKeyArray, agent: Agent, meanings: UInt32[Array, "meaning"]) -> Array:
-        return respond(self.networks(), NAME.networks, agent, meanings, target_of(self))
+        return self.respond(NAME.networks, agent, meanings)
 
     @compiled
     def understand(self, agent: Agent, signals: UInt32[Array, "signal"]) -> UInt32[Array, "signal"]:
         """The meanings whose prototypes are nearest to what the agent draws."""
-        return respond(self.networks(), DRAW.networks, agent, signals, target_of(self))
+        return self.respond(DRAW.networks, agent, signals)
 
     def can_understand(self) -> bool:
         return self.trained_networks() >= set(DRAW.networks)
@@ -136,7 +135,7 @@ class ImageModel(Chain):
         def draw_one(signal: Array) -> Array:
             x = self.signal_space.embed(signal)
             for name in DRAW.networks:
-                x = networks[name].target.probabilities(networks[name].logits(agent[name], x))
+                x = networks[name].outputs(agent[name], x)
             return x
 
         return jax.vmap(draw_one)(signals)
@@ -147,8 +146,7 @@ class ImageModel(Chain):
         result = super().measure(key, state)
         if checks.has_segment_score(self):
             signals = self.signals(state, jnp.asarray(segments.ONE_SEGMENT_GLYPHS), key)
-            bits = jnp.moveaxis(self.signal_space.symbols(signals), 0, -1)
-            raw = segments.segment_compositionality(bits).mean()
+            raw = segments.segment_compositionality(self.signal_space.symbols(signals)).mean()
             result["raw_segment_compositionality"] = raw
             result["segment_compositionality"] = bias_corrected(raw, segments.random_score(self.signal_n))
         return result

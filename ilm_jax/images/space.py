@@ -7,13 +7,12 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
 from ilm_jax import draws
 from ilm_jax.images.data import Images
-from ilm_jax.iterated.spaces import Codes, Units
+from ilm_jax.iterated.spaces import Bits, Codes, Units
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,11 +41,11 @@ class Pictures:
         owner = jnp.searchsorted(self.data.starts, codes.astype(jnp.int32), side="right") - 1
         return jnp.where(codes < self.size, codes, owner.astype(jnp.uint32))
 
-    def symbols(self, codes: Codes) -> UInt32[Array, "position *example"]:
-        return jnp.take(self.data.facts.T, self.meaning_of(codes), axis=1).astype(jnp.uint32)
+    def symbols(self, codes: Codes) -> UInt32[Array, "*example position"]:
+        return jnp.take(self.data.facts, self.meaning_of(codes), axis=0).astype(jnp.uint32)
 
     def embed(self, codes: Codes) -> Units:
-        return jnp.moveaxis(jnp.take(self.data.rows, codes, axis=0, mode="clip"), -1, 0)
+        return jnp.take(self.data.rows, codes, axis=0, mode="clip")
 
     def probabilities(self, logits: Units) -> Units:
         return jax.nn.sigmoid(logits)
@@ -55,16 +54,16 @@ class Pictures:
         """The meaning whose prototype is nearest, in squared error."""
         prototypes = self.embed(jnp.arange(self.size))
         overlap = jnp.tensordot(
-            self.probabilities(logits), prototypes, (0, 0), precision=lax.Precision.HIGHEST
+            self.probabilities(logits), prototypes, (-1, -1), precision=lax.Precision.HIGHEST
         )
-        distance = jnp.broadcast_to(jnp.square(prototypes).sum(0), overlap.shape) - 2 * overlap
+        distance = jnp.broadcast_to(jnp.square(prototypes).sum(-1), overlap.shape) - 2 * overlap
         return distance.argmin(-1).astype(jnp.uint32)
 
     def arranged(self, units: Units) -> Array:
         return units
 
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
-        return optax.sigmoid_binary_cross_entropy(logits, targets)
+        return Bits(self.width).cross_entropy(logits, targets)
 
     def draw_from(
         self, key: PRNGKeyArray, meanings: Array, listed: Array | int, count: Array | int, capacity: int

@@ -15,7 +15,7 @@ def misheard(
 
     def by_word(drawn: Array) -> Array:
         # A pair's draws lie together, so that they do not depend on how many pairs follow it.
-        return drawn.reshape(len(signals), space.length).T
+        return drawn.reshape(len(signals), space.length)
 
     slips = by_word(draws.uniform(draws.substream(key, 0), count) < noise)
     offsets = (

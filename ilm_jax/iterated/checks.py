@@ -31,6 +31,7 @@ MOST_AUTO_STEPS = 10_000
 WIDEST = 4096
 DEFAULT_SAMPLE = 1024
 _LARGEST_BASE = 256
+_LARGEST_BATCH = 4096
 _STEEPEST_ZIPF = 100
 _ADAPTIVE_RATE = 0.01
 _CODE_BITS, _OBVERTED_CODE_BITS = 32, 24
@@ -102,7 +103,8 @@ def _lessons(chain: Chain) -> Settled:
 
 
 def _epochs(chain: Chain) -> Settled:
-    return {"epochs": whole("epochs", chain.epochs, 1, 100_000)}
+    epochs = whole("epochs", chain.epochs, 1, 100_000)
+    return {"epochs": epochs, "batch_size": whole("batch_size", chain.batch_size, 1, _LARGEST_BATCH)}
 
 
 def _layers(chain: Chain) -> Settled:
@@ -135,8 +137,22 @@ def own_modules(chain: Chain, *settings: str) -> set[str]:
     return given
 
 
+def _loss(chain: Chain) -> object:
+    def named(loss: object) -> object:
+        return _named("loss", loss, {"squared_error": optax.squared_error, **dict.fromkeys(LOSSES[1:])})
+
+    if not isinstance(chain.loss, Mapping):
+        return named(chain.loss)
+    tasks = [task.name for task in (*chain.supervised, *chain.unsupervised_tasks())]
+    for name in chain.loss.keys() - tasks:
+        raise SettingError(
+            f"`loss` names the task {name}, which this model lacks: it has {', '.join(tasks)}."
+        )
+    return {name: named(loss) for name, loss in chain.loss.items()}
+
+
 def _objective(chain: Chain) -> Settled:
-    loss = _named("loss", chain.loss, {"squared_error": optax.squared_error, **dict.fromkeys(LOSSES[1:])})
+    loss = _loss(chain)
     optimizer, rate, schedule = chain.optimizer, chain.learning_rate, chain.rate_schedule
     if isinstance(optimizer, optax.GradientTransformation):
         for name in ("learning_rate", "rate_decay", "rate_schedule"):

@@ -115,4 +115,4 @@ def topographic_similarity(
 def _hamming(space: Space, first: Array, second: Array) -> Array:
     if isinstance(space, Bits):
         return lax.population_count(first ^ second).astype(jnp.int32)
-    return (space.symbols(first) != space.symbols(second)).sum(0, dtype=jnp.int32)
+    return (space.symbols(first) != space.symbols(second)).sum(-1, dtype=jnp.int32)

@@ -1,36 +1,42 @@
-"""How a pupil learns: gradient descent on one example at a time.
+"""How a pupil learns: gradient descent on its tasks.
 
-`Training.run` is the only training loop. To train many pupils at once, `fast/` replaces the small
-operations at the foot of that class, and nothing else.
+This is the only training code. It is written for one pupil, and `fast/` runs it for many.
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from ilm_jax.folds import row
-from ilm_jax.iterated.lessons import Pairs, Sizes, Syllabus, autoencoder_draws, epoch_order
-from ilm_jax.iterated.networks import Agent, Network, Weights
-from ilm_jax.iterated.objectives import Loss, LossFunction, Optimizer, at_rate, objective
-from ilm_jax.iterated.spaces import Space
+from ilm_jax.folds import divide, set_row, vmap_rows
+from ilm_jax.iterated import lessons
+from ilm_jax.iterated.lessons import Batch, Pairs, Sizes, Syllabus
+from ilm_jax.iterated.networks import Agent, Network
+from ilm_jax.iterated.objectives import Loss, Optimizer, at_rate, mean_loss
+from ilm_jax.numerics.primitives import repeat
 
 
 class Task(NamedTuple):
-    """Something to learn: some networks, one after another, from one side of a pair to one side."""
+    """A task says which networks to train, on what input, towards what target.
+
+    `DECODE` trains the decoder to map signals to meanings.
+    """
 
     name: str
     networks: tuple[str, ...]
+    """The input passes through these in turn."""
     source: str
-    """"meanings" or "signals"."""
+    """The side of a pair that is the input: "meanings" or "signals"."""
     target: str
     through: tuple[str, ...] = ()
-    """Networks that the source and the target both pass through first. The task does not train them."""
+    """Networks that the input and the target both pass through first. The task does not train them."""
+    loss: Loss | None = None
+    """By default, the model's."""
 
 
 DECODE = Task("decoder", ("decoder",), "signals", "meanings")
@@ -41,6 +47,16 @@ OVERHEAR = Task("signal_autoencoder", ("decoder", "encoder"), "signals", "signal
 """The autoencoder the other way round: understand an overheard signal, and say it again."""
 
 
+class Pupil(NamedTuple):
+    """A pupil part of the way through its training."""
+
+    weights: Agent
+    optimizer_states: dict[str, optax.OptState]
+    """Each network has its own."""
+    losses: dict[str, Array]
+    """Each task's total in this epoch."""
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Learner:
     """How all of a model's pupils learn."""
@@ -49,12 +65,12 @@ class Learner:
     supervised: tuple[Task, ...]
     """Each takes one step for each pair of B, in an order of its own."""
     unsupervised: tuple[Task, ...]
-    """After those, each takes r steps on examples drawn from A."""
+    """After each such pair, each of these takes r steps on examples drawn from A."""
     capacity: Sizes
     """The largest sizes among the pupils that train together."""
     optimizer: Optimizer = "sgd"
-    loss: Loss = "squared_error"
     rate_schedule: optax.Schedule | None = None
+    batch_size: int = 1
     shuffles_each_epoch: bool = True
 
     @property
@@ -64,160 +80,93 @@ class Learner:
     def trained_networks(self) -> dict[str, Network]:
         return {name: self.networks[name] for task in self.tasks for name in task.networks}
 
+    def train(self, agent: Agent, syllabus: Syllabus) -> tuple[Agent, Float[Array, "task epoch"]]:
+        """The trained agent, and each task's mean loss in each epoch: NaN past the pupil's own epochs."""
+        optimizer = at_rate(self.optimizer, self.rate_schedule or syllabus.learning_rate)
+        no_losses = {task.name: jnp.float32(0) for task in self.tasks}
+        pupil = Pupil(agent, {name: optimizer.init(weights) for name, weights in agent.items()}, no_losses)
 
-class Pupil(NamedTuple):
-    """A pupil part of the way through its training."""
+        def run_and_record(epoch: Array, so_far: tuple[Pupil, Array]) -> tuple[Pupil, Array]:
+            pupil = self.run_epoch(so_far[0], syllabus, epoch)
+            totals = jnp.stack([pupil.losses[task.name] for task in self.tasks])
+            log = set_row(so_far[1], epoch, totals, axis=1)
+            return pupil._replace(losses=no_losses), log
 
-    weights: Agent
-    optimizer_states: dict[str, optax.OptState]
-    """Each network has its own."""
-    losses: dict[str, Array]
-    """Each task's total in this epoch."""
-    log: Any
-    """The totals of the epochs before."""
-    active: Array | None = None
-    """Among pupils that train together, those that have a step to take now."""
+        log = jnp.full((len(self.tasks), self.capacity.epochs), jnp.nan, jnp.float32)
+        pupil, log = repeat(syllabus.sizes.epochs, self.capacity.epochs, run_and_record, (pupil, log))
+        return pupil.weights, divide(log, self._examples_in_an_epoch(syllabus.sizes)[:, None])
 
-
-class Training:
-    """One pupil's training."""
-
-    def __init__(self, learner: Learner, syllabus: Syllabus):
-        self.learner, self.syllabus = learner, syllabus
-
-    def run(self, agent: Agent) -> tuple[Agent, Float[Array, "task epoch"]]:
-        """The trained agent, and each task's total loss in each epoch."""
-
-        def run_and_record(epoch: Array, pupil: Pupil) -> Pupil:
-            pupil = self.run_epoch(epoch, pupil)
-            log = self.record(pupil.log, epoch, [pupil.losses[task.name] for task in self.learner.tasks])
-            return pupil._replace(log=log, losses=jax.tree.map(jnp.zeros_like, pupil.losses))
-
-        pupil = self.repeat(self.syllabus.sizes.epochs, run_and_record, self.begin(agent))
-        return pupil.weights, pupil.log
-
-    def run_epoch(self, epoch: Array, pupil: Pupil) -> Pupil:
+    def run_epoch(self, pupil: Pupil, syllabus: Syllabus, epoch: Array) -> Pupil:
         """One pass over B. After each of its pairs come r steps on examples from A."""
-        learner, sizes, rate = self.learner, self.syllabus.sizes, self.syllabus.rate_in(epoch)
-        taught = self.shuffle(epoch * learner.shuffles_each_epoch)
+        sizes, size, rate = syllabus.sizes, self.batch_size, syllabus.rate_in(epoch)
+        orders = [
+            lessons.epoch_order(syllabus, epoch * self.shuffles_each_epoch, copy, len(self.supervised))
+            for copy in range(len(self.supervised))
+        ]
 
         def run_iteration(iteration: Array, pupil: Pupil) -> Pupil:
-            for number, task in enumerate(learner.supervised):
-                pupil = self.learn(task, pupil, taught(number, iteration), rate)
-            if not learner.unsupervised:
+            for task, order in zip(self.supervised, orders, strict=True):
+                batch = lessons.batch_at(order, iteration, size, sizes.bottleneck)
+                pupil = self.learn(task, pupil, batch, rate, syllabus.dropout_key(epoch, iteration, 0))
+            if not self.unsupervised:
+                return pupil
+            drawn = lessons.autoencoder_draws(syllabus, epoch, iteration, self.capacity.auto_steps * size)
+
+            def autoencode(step: Array, pupil: Pupil) -> Pupil:
+                batch, key = (
+                    lessons.batch_at(drawn, step, size),
+                    syllabus.dropout_key(epoch, iteration, 1 + step),
+                )
+                for task in self.unsupervised:
+                    pupil = self.learn(task, pupil, batch, rate, key)
                 return pupil
 
-            def autoencode(example: Pairs, pupil: Pupil) -> Pupil:
-                for task in learner.unsupervised:
-                    pupil = self.learn(task, pupil, example, rate)
-                return pupil
+            return repeat(sizes.auto_steps, self.capacity.auto_steps, autoencode, pupil)
 
-            return self.for_each(self.observe(epoch, iteration), sizes.auto_steps, autoencode, pupil)
+        return repeat(self._iterations(sizes), self._iterations(self.capacity), run_iteration, pupil)
 
-        return self.repeat(sizes.bottleneck, run_iteration, pupil)
+    def learn(self, task: Task, pupil: Pupil, batch: Batch, rate: Array, key: PRNGKeyArray) -> Pupil:
+        """One step of gradient descent, on one example or the mean of a few."""
+        keys = jax.random.split(jax.random.fold_in(key, self.tasks.index(task)), self.batch_size)
 
-    def learn(self, task: Task, pupil: Pupil, pair: Pairs, rate: Array) -> Pupil:
-        """One step of gradient descent on one example. The loss is recorded before the step."""
-        networks = self.learner.networks
-        route = [networks[name] for name in task.through + task.networks]
-        space = route[-1].target
+        def batch_loss(trained: Agent) -> Array:
+            agent = pupil.weights | trained
+            return batch.mean(vmap_rows(lambda *example: self.loss(task, agent, *example), batch.pairs, keys))
 
-        def present(side: str, own_space: Space) -> Array:
-            x = self.embed(own_space, getattr(pair, side))
+        loss, gradients = jax.value_and_grad(batch_loss)(
+            {name: pupil.weights[name] for name in task.networks}
+        )
+        optimizer = at_rate(self.optimizer, self.rate_schedule or rate)
+        weights, states = dict(pupil.weights), dict(pupil.optimizer_states)
+        for name, gradient in gradients.items():
+            updates, states[name] = optimizer.update(gradient, states[name], weights[name])
+            weights[name] = optax.apply_updates(weights[name], updates)
+        total = pupil.losses[task.name] + (loss * batch.count).astype(jnp.float32)
+        return Pupil(weights, states, pupil.losses | {task.name: total})
+
+    def loss(self, task: Task, agent: Agent, pair: Pairs, key: PRNGKeyArray) -> Array:
+        """The task's loss on one example."""
+        route = [self.networks[name] for name in task.through + task.networks]
+
+        def present(side: str, is_input: bool) -> Array:
+            x = (route[0].source if is_input else route[-1].target).embed(getattr(pair, side))
             for name in task.through:
-                x = self.probabilities(networks[name].target, self.logits(name, pupil.weights[name], x))
+                x = self.networks[name].outputs(lax.stop_gradient(agent[name]), x)
             return x
 
-        source = present(task.source, route[0].source)
-        target = source if task.target == task.source else present(task.target, space)
-        terms, reads_logits = objective(self.learner.loss, space)
+        x = present(task.source, True)
+        target = x if task.target == task.source else present(task.target, False)
+        *earlier, last = task.networks
+        for place, name in enumerate(earlier, 1):
+            x = self.networks[name].outputs(agent[name], x, jax.random.fold_in(key, place))
+        logits = route[-1].logits(agent[last], x, key, target if task in self.supervised else None)
+        return mean_loss(task.loss or "squared_error", route[-1].target, logits, target)
 
-        def loss_of(weights: Agent) -> Array:
-            x = source
-            for name in task.networks:
-                logits = self.logits(name, weights[name], x)
-                x = self.probabilities(networks[name].target, logits)
-            return self.mean_loss(terms, space, logits if reads_logits else x, target)
+    def _iterations(self, sizes: Sizes) -> int:
+        return (sizes.bottleneck + self.batch_size - 1) // self.batch_size
 
-        loss, backward = jax.vjp(loss_of, {name: pupil.weights[name] for name in task.networks})
-        (gradients,) = backward(jnp.ones_like(loss))
-        for name in task.networks:
-            pupil = self.update(pupil, name, gradients[name], rate)
-        loss = loss if pupil.active is None else jnp.where(pupil.active, loss, 0)
-        return pupil._replace(losses={**pupil.losses, task.name: pupil.losses[task.name] + loss})
-
-    def descend(
-        self, weights: Weights, state: optax.OptState, gradient: Weights, rate: Array
-    ) -> tuple[Weights, optax.OptState]:
-        """The optimiser's step for one network."""
-        updates, state = self.optimizer(rate).update(gradient, state, weights)
-        return optax.apply_updates(weights, updates), state
-
-    def optimizer(self, rate: Array) -> optax.GradientTransformation:
-        return at_rate(self.learner.optimizer, self.learner.rate_schedule or rate)
-
-    def begin(self, agent: Agent) -> Pupil:
-        rate = self.syllabus.learning_rate
-        first_state = self.each_pupil(lambda weights, rate: self.optimizer(rate).init(weights))
-        states = {name: first_state(weights, rate) for name, weights in agent.items()}
-        losses = {task.name: jnp.zeros_like(rate) for task in self.learner.tasks}
-        return Pupil(agent, states, losses, self.blank_log())
-
-    # The small operations, as they are for one pupil alone.
-
-    def each_pupil(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return function
-
-    def repeat(self, count: Array, body: Callable[[Array, Pupil], Pupil], pupil: Pupil) -> Pupil:
-        return lax.fori_loop(jnp.int32(0), count, body, pupil)
-
-    def for_each(
-        self,
-        examples: Callable[[Array], Pairs],
-        count: Array,
-        body: Callable[[Pairs, Pupil], Pupil],
-        pupil: Pupil,
-    ) -> Pupil:
-        """The autoencoder's steps, which end an iteration."""
-        return self.repeat(count, lambda step, pupil: body(examples(step), pupil), pupil)
-
-    def shuffle(self, epoch: Array) -> Callable[[int, Array], Pairs]:
-        """An epoch's order, as a function from a supervised task's number and an iteration to a pair."""
-        copies, longest = len(self.learner.supervised), self.syllabus.sizes.bottleneck.max()
-        order = self.each_pupil(lambda own: epoch_order(own, epoch, copies, longest))(self.syllabus)
-        return lambda task, iteration: jax.tree.map(lambda codes: row(codes[task], iteration), order)
-
-    def observe(self, epoch: Array, iteration: Array) -> Callable[[Array], Pairs]:
-        """An iteration's draws from A, as a function from the autoencoder's step to an example."""
-        count = self.learner.capacity.auto_steps
-        drawn = self.each_pupil(lambda own: autoencoder_draws(own, epoch, iteration, count))(self.syllabus)
-        return lambda step: jax.tree.map(lambda codes: row(codes, step), drawn)
-
-    def embed(self, space: Space, codes: Array) -> Array:
-        return space.embed(codes)
-
-    def logits(self, name: str, weights: Weights, x: Array) -> Array:
-        return self.each_pupil(self.learner.networks[name].logits)(weights, x)
-
-    def probabilities(self, space: Space, logits: Array) -> Array:
-        return space.probabilities(logits)
-
-    def mean_loss(self, terms: LossFunction, space: Space, outputs: Array, targets: Array) -> Array:
-        return jnp.mean(terms(space.arranged(outputs), space.arranged(targets)))
-
-    def update(self, pupil: Pupil, name: str, gradient: Weights, rate: Array) -> Pupil:
-        weights, state = self.descend(pupil.weights[name], pupil.optimizer_states[name], gradient, rate)
-        return with_network(pupil, name, weights, state)
-
-    def blank_log(self) -> Any:
-        shape = (len(self.learner.tasks), self.learner.capacity.epochs, *self.syllabus.learning_rate.shape)
-        return jnp.zeros(shape, jnp.float32)
-
-    def record(self, log: Any, epoch: Array, losses: list[Array]) -> Any:
-        return log.at[:, epoch].set(jnp.stack(losses))
-
-
-def with_network(pupil: Pupil, name: str, weights: Weights, state: optax.OptState) -> Pupil:
-    return pupil._replace(
-        weights={**pupil.weights, name: weights}, optimizer_states={**pupil.optimizer_states, name: state}
-    )
+    def _examples_in_an_epoch(self, sizes: Sizes) -> Float[Array, "task"]:
+        observed = jnp.float32(self._iterations(sizes) * self.batch_size) * sizes.auto_steps
+        return jnp.stack(
+            [jnp.float32(sizes.bottleneck) if task in self.supervised else observed for task in self.tasks]
+        )

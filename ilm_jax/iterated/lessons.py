@@ -4,12 +4,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, UInt32
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, UInt32
 
 from ilm_jax import draws
 from ilm_jax.folds import take
 
-_ORDER, _AUTOENCODER = range(2)
+# Orders take the even labels of a pupil's stream, and the autoencoder's draws the odd ones.
+_ORDER, _AUTOENCODER, _DROPOUT = 0, 1, np.uint32(2**32 - 1)
 
 
 class Pairs(NamedTuple):
@@ -46,23 +49,50 @@ class Syllabus(NamedTuple):
     def rate_in(self, epoch: ArrayLike) -> Array:
         return self.learning_rate if self.rate_decay is None else self.learning_rate * self.rate_decay**epoch
 
+    def key(self, *labels: ArrayLike) -> PRNGKeyArray:
+        return draws.substream(draws.as_philox(self.key_words), *labels)
 
-def epoch_order(syllabus: Syllabus, epoch: ArrayLike, copies: int, longest: ArrayLike) -> Pairs:
-    """Independent shuffles of B, one for each supervised task: [copy, place].
+    def dropout_key(self, epoch: ArrayLike, iteration: ArrayLike, step: ArrayLike) -> PRNGKeyArray:
+        return self.key(_DROPOUT, epoch, iteration, step)
 
-    The work stops at `longest`, which is at least the bottleneck.
-    """
 
-    def one_copy(copy: Array) -> Pairs:
-        key = draws.substream(draws.as_philox(syllabus.key_words), _ORDER + 2 * (epoch * copies + copy))
-        order = draws.shuffled(key, syllabus.sizes.bottleneck, len(syllabus.taught.meanings), longest)
-        return jax.tree.map(lambda codes: take(codes, order), syllabus.taught)
+class Batch(NamedTuple):
+    """The examples of one step. Only the first `count` are real, since an epoch's last batch may be short."""
 
-    return jax.vmap(one_copy)(jnp.arange(copies))
+    pairs: Pairs
+    count: Any
+
+    def mean(self, values: Float[Array, "example"]) -> Array:
+        if isinstance(self.count, int):
+            return values.mean()
+        return jnp.where(jnp.arange(len(values)) < self.count, values, 0).sum() / self.count
+
+
+def epoch_order(syllabus: Syllabus, epoch: ArrayLike, copy: int, copies: int) -> Pairs:
+    """B, shuffled. In each epoch there is an independent copy for each supervised task."""
+    key = syllabus.key(_ORDER + 2 * (epoch * copies + copy))
+    return _at(syllabus.taught, draws.shuffled(key, syllabus.sizes.bottleneck, len(syllabus.taught.meanings)))
 
 
 def autoencoder_draws(syllabus: Syllabus, epoch: ArrayLike, iteration: ArrayLike, count: int) -> Pairs:
     """One iteration's draws from A, with replacement."""
-    key = draws.substream(draws.as_philox(syllabus.key_words), _AUTOENCODER + 2 * epoch, iteration)
-    places = draws.up_to(key, syllabus.sizes.auto_size - 1, count)
-    return jax.tree.map(lambda codes: take(codes, places), syllabus.observed)
+    key = syllabus.key(_AUTOENCODER + 2 * epoch, iteration)
+    return _at(syllabus.observed, draws.up_to(key, syllabus.sizes.auto_size - 1, count))
+
+
+def batch_at(pairs: Pairs, number: Array, size: int, total: Array | None = None) -> Batch:
+    """One of the batches into which the first `total` pairs fall, or by default all of them."""
+    start = number * size
+    if size == 1 or total is None:
+        return Batch(
+            jax.tree.map(
+                lambda codes: lax.dynamic_slice(codes, [start], [size], allow_negative_indices=False), pairs
+            ),
+            size,
+        )
+    places = start + jnp.arange(size, dtype=jnp.int32)
+    return Batch(_at(pairs, jnp.minimum(places, total - 1)), jnp.minimum(size, total - start))
+
+
+def _at(pairs: Pairs, places: Array) -> Pairs:
+    return jax.tree.map(lambda codes: take(codes, places), pairs)

@@ -2,7 +2,8 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+import inspect
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -17,8 +18,8 @@ Weights = dict[str, Any]
 Agent = dict[str, Weights]
 """The weights of an agent's networks, by name: its "encoder", its "decoder", or both."""
 Activation = Callable[[Array], Array]
+Vector = Float[Array, "unit"]
 
-FLOAT32 = "F32_F32_F32"
 ACTIVATIONS: dict[str, Activation] = {
     "sigmoid": jax.nn.sigmoid,
     "tanh": jnp.tanh,
@@ -58,21 +59,57 @@ class Network:
     target: Space
 
     def naive_weights(self, key: PRNGKeyArray) -> Weights:
-        with module_context():
-            return self.module.init(key, jnp.zeros(self.source.width, jnp.float32)).get("params", {})
+        return self.naive_variables(key).get("params", {})
 
-    def logits(self, weights: Weights, x: Float[Array, "input"]) -> Float[Array, "output"]:
-        with module_context():
-            return jnp.asarray(self.module.apply({"params": weights}, x))
+    def naive_variables(self, key: PRNGKeyArray) -> Mapping[str, Weights]:
+        """All that the module keeps. An agent carries only its "params"."""
+        x, target = (jnp.zeros(space.width, jnp.float32) for space in (self.source, self.target))
+        with _module_context(is_training=False):
+            return self.module.init({"params": key}, x, *self._second_argument(target))
+
+    def logits(
+        self,
+        weights: Weights,
+        x: Vector,
+        dropout_key: PRNGKeyArray | None = None,
+        target: Vector | None = None,
+    ) -> Vector:
+        """Only training gives a key for dropout. A module that takes a second argument gets `target`."""
+        streams = {} if dropout_key is None else {"dropout": dropout_key}
+        with _module_context(is_training=dropout_key is not None):
+            return jnp.asarray(
+                self.module.apply({"params": weights}, x, *self._second_argument(target), rngs=streams)
+            )
+
+    def outputs(self, weights: Weights, x: Vector, dropout_key: PRNGKeyArray | None = None) -> Vector:
+        """The probabilities that it passes on to another network."""
+        return self.target.probabilities(self.logits(weights, x, dropout_key))
+
+    def _second_argument(self, target: Vector | None) -> tuple[Vector | None, ...]:
+        """A parameter with a default of its own, as in `scale=1`, is not asking for a target."""
+        second = list(inspect.signature(type(self.module).__call__).parameters.values())[2:3]
+        return tuple(
+            target
+            for one in second
+            if one.kind is one.POSITIONAL_OR_KEYWORD and one.default in (None, one.empty)
+        )
 
 
 @contextlib.contextmanager
-def module_context() -> Iterator[None]:
-    """Full float32 products, which a GPU does not give by default, and NumPy's usual broadcasting."""
-    # Where a caller has asked for float32 by its other name, it has its reason.
-    asked = jax.config.values["jax_default_matmul_precision"]
+def _module_context(is_training: bool) -> Iterator[None]:
+    """Full float32 products, NumPy's usual broadcasting, and `nn.Dropout` on only in training."""
+
+    def switch_dropout(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        if not isinstance(context.module, nn.Dropout) or context.method_name != "__call__":
+            return call(*args, **kwargs)
+        if not is_training:
+            return args[0] if args else kwargs["inputs"]
+        is_unset = context.module.deterministic is None and len(args) < 2
+        return call(*args, **({"deterministic": False} if is_unset else {}) | kwargs)
+
     with (
-        jax.default_matmul_precision(asked if asked == FLOAT32 else "highest"),
+        jax.default_matmul_precision("highest"),
         jax.numpy_rank_promotion("allow"),
+        nn.intercept_methods(switch_dropout),
     ):
         yield

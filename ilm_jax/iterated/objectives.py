@@ -2,8 +2,9 @@
 
 import inspect
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
+import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
@@ -20,23 +21,15 @@ OPTIMIZERS = ("sgd", "adam", "adamw", "adamax", "adagrad", "amsgrad", "lion", "n
 """Each is the optax function of that name."""
 
 
-class Objective(NamedTuple):
-    terms: LossFunction
-    reads_logits: bool
+def mean_loss(loss: Loss, space: Space, logits: Array, targets: Array) -> Array:
+    """One example's loss: the mean over its output units.
 
-
-def objective(loss: Loss, space: Space) -> Objective:
-    """A loss on a space. As in optax, one whose first parameter is named `logits` is given logits."""
-    named: dict[str, LossFunction] = {
-        "squared_error": optax.squared_error,
-        "cross_entropy": space.cross_entropy,
-    }
+    As in optax, a loss whose first parameter is named `logits` is given logits. Others get probabilities.
+    """
+    named = {"squared_error": optax.squared_error, "cross_entropy": space.cross_entropy}
     terms = named[loss] if isinstance(loss, str) else loss
-    try:
-        first_parameter = next(iter(inspect.signature(terms).parameters), None)
-    except ValueError:  # Some built-in functions have no signature.
-        first_parameter = None
-    return Objective(terms, first_parameter == "logits")
+    outputs = logits if _first_parameter(terms) == "logits" else space.probabilities(logits)
+    return jnp.mean(terms(space.arranged(outputs), space.arranged(targets)))
 
 
 def at_rate(optimizer: Optimizer, rate: Array | optax.Schedule) -> optax.GradientTransformation:
@@ -44,3 +37,10 @@ def at_rate(optimizer: Optimizer, rate: Array | optax.Schedule) -> optax.Gradien
     if isinstance(optimizer, optax.GradientTransformation):
         return optimizer
     return getattr(optax, optimizer)(rate) if isinstance(optimizer, str) else optimizer(rate)
+
+
+def _first_parameter(function: Callable[..., Array]) -> str | None:
+    try:
+        return next(iter(inspect.signature(function).parameters), None)
+    except ValueError:  # Some built-in functions have no signature.
+        return None

@@ -3,7 +3,7 @@
 from jaxtyping import Array
 
 from ilm_jax.iterated.fast.search import cheapest_signals
-from ilm_jax.iterated.fast.tables import logits_of
+from ilm_jax.iterated.fast.tables import Answers
 from ilm_jax.iterated.networks import Network, Weights
 from ilm_jax.iterated.spaces import Costs, Symbols
 from ilm_jax.model import Target
@@ -17,7 +17,8 @@ def obvert(decoder: Network, weights: Weights, meanings: Array, hardware: Target
     signal_space, meaning_space = decoder.source, decoder.target
     assert isinstance(meaning_space, Symbols)
 
-    def minus_log_probabilities(signals: Array) -> Costs:
-        return meaning_space.costs(logits_of(decoder, weights, signal_space.embed(signals)))
+    def minus_log_probabilities(signal: Array) -> Costs:
+        return meaning_space.costs(decoder.logits(weights, signal))
 
-    return cheapest_signals(minus_log_probabilities, signal_space.size, meaning_space, meanings, hardware)
+    costs = Answers(minus_log_probabilities, signal_space)
+    return cheapest_signals(costs, signal_space.size, meaning_space, meanings, hardware)

@@ -87,7 +87,7 @@ def parent_signals(
             words,
         )
     # A spare word always says the value 0.
-    values = jnp.pad(meaning_space.symbols(meanings)[::-1], [(0, words - meaning_space.length), (0, 0)])
+    values = jnp.pad(meaning_space.symbols(meanings).T[::-1], [(0, words - meaning_space.length), (0, 0)])
 
     def word(j: Array | int) -> Array:
         said = values[row(facts, j, 1)]

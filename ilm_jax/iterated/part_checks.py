@@ -11,7 +11,7 @@ from jaxtyping import Array
 from ilm_jax.errors import SettingError
 from ilm_jax.iterated.learning import Learner, Task
 from ilm_jax.iterated.lessons import Sizes
-from ilm_jax.iterated.networks import Network, module_context
+from ilm_jax.iterated.networks import Network
 from ilm_jax.iterated.spaces import Space
 from ilm_jax.settings import impossible
 
@@ -79,8 +79,7 @@ def _check_task(task: Task, networks: Mapping[str, Network], sides: Mapping[str,
 def _check_module(name: str, network: Network) -> None:
     x = jax.ShapeDtypeStruct((network.source.width,), jnp.float32)
     try:
-        with module_context():
-            variables = jax.eval_shape(lambda x: network.module.init(jax.random.key(0), x), x)
+        variables = jax.eval_shape(lambda: network.naive_variables(jax.random.key(0)))
         if others := sorted(set(variables) - {"params"}):
             raise SettingError(
                 f"The {name} keeps {', '.join(others)} beside its params, and agents carry only params: "
@@ -89,9 +88,10 @@ def _check_module(name: str, network: Network) -> None:
         logits = jax.eval_shape(network.logits, variables.get("params", {}), x)
     except flax.errors.InvalidRngError:
         raise SettingError(
-            f"The {name} draws random numbers, and gets no key: remove its dropout, or make it deterministic."
+            f"The {name} draws random numbers as it speaks, and gets a key only in training: draw from the "
+            'stream "dropout" alone, and only if self.has_rng("dropout").'
         ) from None
-    except (flax.errors.FlaxError, TypeError) as error:
+    except (flax.errors.FlaxError, TypeError, AttributeError) as error:
         raise SettingError(
             f"The {name} cannot be called on one example's {network.source.width} units "
             f"({str(error).splitlines()[0]}): make it a function of that vector alone."

@@ -1,6 +1,6 @@
 """The settings of a chain, and the spaces, networks and tasks that follow from them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self, cast
 
 import flax.linen as nn
@@ -19,7 +19,7 @@ from ilm_jax.iterated.networks import ACTIVATIONS, MLP, Activation, Network
 from ilm_jax.iterated.objectives import LOSSES, OPTIMIZERS, Loss, Optimizer
 from ilm_jax.iterated.origins import GivenLanguage
 from ilm_jax.iterated.spaces import Space, Symbols, strings
-from ilm_jax.model import Model, prepared, target_of, with_target
+from ilm_jax.model import Model, prepared, resolved, target_of, with_target
 from ilm_jax.settings import setting
 
 _SAME = 0
@@ -65,8 +65,8 @@ class ChainSettings(Model):
     )
     optimizer: Optimizer = setting("sgd", f"One of {', '.join(OPTIMIZERS)}.", static=True)
     """A name, an optax optimiser, or a function from the learning rate to one."""
-    loss: Loss = setting("squared_error", f"One of {', '.join(LOSSES)}.", static=True)
-    """A name, or a function of one example's outputs and targets."""
+    loss: Loss | Mapping[str, Loss] = setting("squared_error", f"One of {', '.join(LOSSES)}.", static=True)
+    """A name, or a function of one example's outputs and targets. A dict gives one for each task."""
     depth: int = setting(1, "Hidden layers in each network.", static=True)
     activation: str | Activation = setting(
         "sigmoid", f"Of the hidden layers: one of {', '.join(ACTIVATIONS)}.", static=True
@@ -89,6 +89,7 @@ class ChainSettings(Model):
     keep_languages: bool = setting(
         False, "Record each measured generation's language, and what its pupil was taught.", static=True
     )
+    batch_size: int = setting(1, "Examples in each step of gradient descent.", static=True)
 
     @property
     def meaning_space(self) -> Space:
@@ -140,14 +141,19 @@ class ChainSettings(Model):
     def _learner(self, capacity: Sizes) -> Learner:
         return Learner(
             self.networks(),
-            tuple(self.supervised),
-            self.unsupervised_tasks(),
+            tuple(map(self._with_loss, self.supervised)),
+            tuple(map(self._with_loss, self.unsupervised_tasks())),
             capacity,
             self.optimizer,
-            self.loss,
             self.rate_schedule,
+            self.batch_size,
             self.shuffles_each_epoch,
         )
+
+    def _with_loss(self, task: Task) -> Task:
+        if isinstance(self.loss, Mapping):
+            return task._replace(loss=self.loss.get(task.name, task.loss))
+        return task._replace(loss=task.loss or self.loss)
 
     def sizes(self) -> Sizes:
         """|B|, the epochs, |A| and r. A chain without settings for the last two has the paper's."""
@@ -187,7 +193,7 @@ class ChainSettings(Model):
 
     @classmethod
     def stack(cls, models: Sequence[Self]) -> Self:
-        models = [model.resolve()._traceable() for model in models]
+        models = [resolved(model)._traceable() for model in models]
         sizes = part_checks.known([model.sizes() for model in models])
         learner = models[0]._learner(sizes[0])
         part_checks.check_learner(learner, models[0].meaning_space, models[0].signal_space)

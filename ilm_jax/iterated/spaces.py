@@ -1,6 +1,6 @@
 """A meaning or a signal is an integer code, and a space says what the code stands for.
 
-Arrays have a network's units along their first axis. Any further axes are examples.
+Examples go along the first axes of every array, and a code's symbols or units along the last.
 """
 
 import dataclasses
@@ -11,12 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import lax
-from jaxtyping import Array, Float, UInt32
-
-from ilm_jax.folds import first_largest, fold, fold_rows, row, sum_rows
+from jaxtyping import Array, Float, Integer, UInt32
 
 Codes = UInt32[Array, "*example"]
-Units = Float[Array, "unit *example"]
+Units = Float[Array, "*example unit"]
 
 
 @runtime_checkable
@@ -39,7 +37,7 @@ class Space(Protocol):
     def width(self) -> int:
         """How many units stand for one code."""
 
-    def symbols(self, codes: Codes) -> UInt32[Array, "position *example"]:
+    def symbols(self, codes: Codes) -> UInt32[Array, "*example position"]:
         """The facts or the words of some codes."""
 
     def embed(self, codes: Codes) -> Units:
@@ -62,7 +60,7 @@ class Costs(NamedTuple):
     """-log P(code) is `least`, plus an `extra` for the symbol at each position. Neither is negative."""
 
     least: Float[Array, "*example"]
-    extra: Float[Array, "position symbol *example"]
+    extra: Float[Array, "*example position symbol"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,46 +84,45 @@ class Symbols:
     def width(self) -> int:
         return self.length * self.base
 
-    def symbols(self, codes: Codes) -> UInt32[Array, "position *example"]:
-        return jnp.stack([codes // place % np.uint32(self.base) for place in self._place_values()])
+    def symbols(self, codes: Codes) -> UInt32[Array, "*example position"]:
+        return jnp.stack([codes // place % np.uint32(self.base) for place in self._place_values()], -1)
 
-    def code(self, symbols: Array) -> Codes:
-        places = self._place_values()
-        return fold(jnp.add, lambda i: row(symbols, i).astype(jnp.uint32) * places[i], self.length)
+    def code(self, symbols: Integer[Array, "*example position"]) -> Codes:
+        place_values = np.broadcast_to(self._place_values(), symbols.shape)
+        return (symbols.astype(jnp.uint32) * place_values).sum(-1, dtype=jnp.uint32)
 
     def embed(self, codes: Codes) -> Units:
-        one_hot = jax.nn.one_hot(self.symbols(codes), self.base, axis=1, dtype=jnp.float32)
-        return one_hot.reshape(self.width, *codes.shape)
+        one_hot = jax.nn.one_hot(self.symbols(codes), self.base, dtype=jnp.float32)
+        return one_hot.reshape(*jnp.shape(codes), self.width)
 
     def probabilities(self, logits: Units) -> Units:
-        return jax.nn.softmax(self.arranged(logits), axis=1).reshape(logits.shape)
+        return jax.nn.softmax(self.arranged(logits)).reshape(logits.shape)
 
     def decide(self, logits: Units) -> Codes:
         """The likeliest symbol at each position, and the lowest on a tie."""
-        return self.code(first_largest(self.arranged(logits).swapaxes(0, 1)))
+        return self.code(self.arranged(logits).argmax(-1))
 
     def arranged(self, units: Units) -> Array:
-        return units.reshape(self.length, self.base, *units.shape[1:])
+        return units.reshape(*units.shape[:-1], self.length, self.base)
 
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
         return optax.softmax_cross_entropy(logits, targets)
 
     def costs(self, logits: Units) -> Costs:
         logits = self.arranged(logits)
-        extra = fold_rows(jnp.maximum, logits.swapaxes(0, 1))[:, None] - logits
-        odds = sum_rows(jnp.exp(-extra).swapaxes(0, 1))
-        return Costs(jnp.log(fold_rows(jnp.multiply, odds)), extra)
+        extra = logits.max(-1, keepdims=True) - logits
+        return Costs(jnp.log(jnp.exp(-extra).sum(-1).prod(-1)), extra)
 
-    def _place_values(self) -> list[np.uint32]:
-        return [np.uint32(self.base**power) for power in reversed(range(self.length))]
+    def _place_values(self) -> np.ndarray:
+        return self.base ** np.arange(self.length, dtype=np.uint32)[::-1]
 
 
 @dataclasses.dataclass(frozen=True)
 class Bits(Symbols):
     """The paper's space: binary facts or words, with one sigmoid unit for each.
 
-    >>> Bits(3).embed(jnp.uint32(0b110)).tolist()
-    [1.0, 1.0, 0.0]
+    >>> Bits(3).embed(jnp.array([0b110, 0b001])).tolist()
+    [[1.0, 1.0, 0.0], [0.0, 0.0, 1.0]]
     """
 
     base: int = 2
@@ -134,9 +131,10 @@ class Bits(Symbols):
     def width(self) -> int:
         return self.length
 
-    def symbols(self, codes: Codes) -> UInt32[Array, "position *example"]:
-        position = lax.broadcasted_iota(jnp.uint32, (self.length, *codes.shape), 0)
-        return (codes[None] >> (self.length - 1 - position)) & 1
+    def symbols(self, codes: Codes) -> UInt32[Array, "*example position"]:
+        codes = jnp.asarray(codes).astype(jnp.uint32)
+        position = lax.broadcasted_iota(jnp.uint32, (*codes.shape, self.length), codes.ndim)
+        return (codes[..., None] >> (self.length - 1 - position)) & 1
 
     def embed(self, codes: Codes) -> Units:
         return self.symbols(codes).astype(jnp.int32).astype(jnp.float32)
@@ -152,11 +150,12 @@ class Bits(Symbols):
         return units
 
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
-        return optax.sigmoid_binary_cross_entropy(logits, targets)
+        # -y log p - (1 - y) log(1 - p), with one logarithm in place of two.
+        return jax.nn.softplus(logits) - targets * logits
 
     def costs(self, logits: Units) -> Costs:
-        least = jnp.log(fold_rows(jnp.multiply, 1 + jnp.exp(-abs(logits))))
-        return Costs(least, jnp.stack([jnp.maximum(logits, 0), jnp.maximum(-logits, 0)], axis=1))
+        least = jnp.log((1 + jnp.exp(-abs(logits))).prod(-1))
+        return Costs(least, jnp.stack([jnp.maximum(logits, 0), jnp.maximum(-logits, 0)], -1))
 
 
 def strings(length: int, base: int) -> Symbols:

@@ -5,7 +5,7 @@ the fixed lengths in `self.capacity`, and only their first places count.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -17,10 +17,9 @@ from ilm_jax import draws
 from ilm_jax.folds import map_rows, sum_rows, vmap_rows
 from ilm_jax.hints import Measures
 from ilm_jax.iterated import communities, history, origins
-from ilm_jax.iterated.agents import respond
 from ilm_jax.iterated.channel import misheard
-from ilm_jax.iterated.fast.tables import every_code, through_table
-from ilm_jax.iterated.fast.trainers import train
+from ilm_jax.iterated.fast.tables import Answers, every_code, through_table
+from ilm_jax.iterated.fast.trainers import tuned
 from ilm_jax.iterated.lessons import Pairs, Syllabus
 from ilm_jax.iterated.networks import Agent
 from ilm_jax.iterated.obversion import obvert
@@ -70,15 +69,25 @@ class Transmission(ChainSettings):
 
         Both teaching and the measures hear this.
         """
-        networks = self.networks()
         if "encoder" in agent:
-            return respond(networks, ["encoder"], agent, meanings, target_of(self))
-        return obvert(networks["decoder"], agent["decoder"], meanings, target_of(self))
+            return self.respond(["encoder"], agent, meanings)
+        return obvert(self.networks()["decoder"], agent["decoder"], meanings, target_of(self))
 
     @compiled
     def understand(self, agent: Agent, signals: UInt32[Array, "signal"]) -> UInt32[Array, "signal"]:
         """The meanings that an agent's decoder takes from some signals."""
-        return respond(self.networks(), ["decoder"], agent, signals, target_of(self))
+        return self.respond(["decoder"], agent, signals)
+
+    def respond(self, route: Sequence[str], agent: Agent, codes: Array) -> Array:
+        """Passes codes through some of an agent's networks in turn, and takes the last one's decision."""
+        networks, (*earlier, last) = self.networks(), route
+
+        def decide(x: Array) -> Array:
+            for name in earlier:
+                x = networks[name].outputs(agent[name], x)
+            return networks[last].target.decide(networks[last].logits(agent[last], x))
+
+        return Answers(decide, networks[route[0]].source).for_each(codes, target_of(self))
 
     @compiled
     def transmit(self, key: PRNGKeyArray, signals: UInt32[Array, "pair"]) -> UInt32[Array, "pair"]:
@@ -107,7 +116,7 @@ class Transmission(ChainSettings):
         rate = jnp.float32(0 if self.learning_rate is None else self.learning_rate)
         sizes = jax.tree.map(jnp.int32, self.sizes())
         syllabus = Syllabus(draws.key_words(key), taught, observed, sizes, rate, self.rate_decay)
-        pupil, losses = train(self.learner(), pupil, syllabus, target_of(self))
+        pupil, losses = tuned(self.learner().train, self.layout.is_wide, target_of(self))(pupil, syllabus)
         return pupil, {"loss": losses}
 
     @compiled

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Int, UInt32
 
 from ilm_jax.folds import fold, put, row
-from ilm_jax.iterated.fast.tables import every_code, is_every_code
+from ilm_jax.iterated.fast.tables import every_code, is_every_code, symbols_by_position
 from ilm_jax.iterated.spaces import Bits, Space, Symbols
 
 Counts = Int[Array, "fact value word symbol"]
@@ -59,7 +59,7 @@ def _count_by_halves(signals: Array, meaning_space: Symbols, signal_space: Space
 
 def _indicators(space: Space, codes: Array) -> Int[Array, "position nonzero code"]:
     """Where each symbol but 0 occurs. The count of 0 is whatever is left over."""
-    symbols = space.symbols(codes)[:, None]
+    symbols = symbols_by_position(space, codes)[:, None]
     found = (
         symbols if space.base == 2 else symbols == jnp.arange(1, space.base, dtype=jnp.uint32)[None, :, None]
     )

@@ -5,12 +5,10 @@ from typing import NamedTuple
 
 import jax
 
-from ilm_jax.iterated.fast.recognise import as_stack
 from ilm_jax.iterated.learning import Learner
 from ilm_jax.iterated.lessons import Sizes
 from ilm_jax.model import Target
 
-FEWEST_LANES = 16
 _LARGEST_IN_LANES = 2**12
 """With a layer of this many weights, a pupil takes as long alone as it does in a full tile of lanes."""
 
@@ -19,12 +17,8 @@ class Layout(NamedTuple):
     capacity: Sizes
     weights: int
     """How many an agent has."""
-    are_stacks: bool
-    """Whether each network is a plain stack of dense layers, for which there are tuned operations."""
     is_wide: bool
-    """Whether one pupil is work enough for a core's vector registers."""
-    cpu_lanes: int
-    """The most pupils whose weights stay in a core's cache together."""
+    """True if a layer is wide enough to train one pupil at a time."""
     has_noise: bool
     """If no lineage has any, the program leaves the channel out."""
     has_zipf: bool
@@ -49,16 +43,10 @@ def lay_out(
     networks = learner.trained_networks().values()
     shapes = [jax.eval_shape(network.naive_weights, jax.random.key(0)) for network in networks]
     counts = [math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes)]
-    stacks = list(map(as_stack, networks))
-    largest = max(counts, default=0)
-    is_wide = largest > _LARGEST_IN_LANES
-    lanes = 1 if is_wide else 64 if largest <= 600 else 32 if largest <= 2000 else FEWEST_LANES
     return Layout(
         capacity,
         sum(counts),
-        all(stacks),
-        is_wide,
-        lanes,
+        max(counts, default=0) > _LARGEST_IN_LANES,
         _any(noises),
         _any(zipfs),
         all(isinstance(zipf, float) and zipf > 0 for zipf in zipfs),

@@ -12,10 +12,10 @@ from jaxtyping import Array
 from ilm_jax.hints import Baseline, Hints, Memo
 from ilm_jax.iterated import notes, scoring, speakers
 from ilm_jax.iterated.fast.kernel_choice import choose_kernel
-from ilm_jax.iterated.fast.layout import FEWEST_LANES
 from ilm_jax.iterated.fast.tables import every_code
 from ilm_jax.iterated.transmission import ChainState, Transmission
 from ilm_jax.model import target_of
+from ilm_jax.numerics.tiles import TILE
 from ilm_jax.overrides import overridden
 
 _LARGEST_MEMO = 2**20
@@ -34,7 +34,7 @@ def chain_hints(chain: Transmission) -> Hints:
     is_invariant = _is_batch_invariant(chain)
     return Hints(
         cost=bottleneck * epochs * max(auto_steps, 1) * chain.agents * chain.layout.weights,
-        cpu_batch=_cpu_batch(chain, is_invariant),
+        cpu_batch=_cpu_batch(chain),
         batch_invariant=is_invariant,
         step_bytes=_step_bytes(chain),
         measure_bytes=_measure_bytes(chain),
@@ -56,7 +56,11 @@ def chain_hints(chain: Transmission) -> Hints:
 
 def _is_batch_invariant(chain: Transmission) -> bool:
     """The tuned operations sum in a fixed order. A user's own need not."""
-    is_tuned = chain.layout.are_stacks and isinstance(chain.loss, str) and isinstance(chain.optimizer, str)
+    is_tuned = (
+        chain.encoder is chain.decoder is None
+        and isinstance(chain.loss, str)
+        and isinstance(chain.optimizer, str)
+    )
     # An accelerator may take a mean over agents, or a matrix product, in another order.
     on_device = target_of(chain).on_cpu or (chain.agents == 1 and not chain.layout.is_wide)
     return (
@@ -64,15 +68,10 @@ def _is_batch_invariant(chain: Transmission) -> bool:
     )
 
 
-def _cpu_batch(chain: Transmission, is_invariant: bool) -> int:
-    # Other batches are always padded to this size, so a small one wastes least.
-    lanes = chain.layout.cpu_lanes if is_invariant else min(chain.layout.cpu_lanes, FEWEST_LANES)
-    batch = max(1, lanes // chain.agents)
-    if not chain.obverts():
-        return batch
-    # As signals lengthen, teaching outweighs training, and lanes stop paying.
-    signals = chain.signal_space.size
-    return min(batch, 64 if signals <= 2**10 else 16 if signals <= 2**15 else 1)
+def _cpu_batch(chain: Transmission) -> int:
+    # As signals lengthen, obversion outweighs training, and lanes stop paying.
+    is_alone = chain.layout.is_wide or (chain.obverts() and chain.signal_space.size > 2**15)
+    return 1 if is_alone else max(1, TILE // chain.agents)
 
 
 def _step_bytes(chain: Transmission) -> int:
@@ -82,7 +81,13 @@ def _step_bytes(chain: Transmission) -> int:
     if _keeps_memo(chain):
         per_agent += 12 * chain.meaning_space.size
     if hardware.kernel == "pallas":
-        per_agent += 24 * bottleneck * (auto_steps + 4)
+        per_agent += (
+            16
+            * bottleneck
+            * (auto_steps + 4)
+            * chain.batch_size
+            * (chain.meaning_space.width + chain.signal_space.width)
+        )
     if not hardware.on_cpu:
         per_agent += examples * _bytes_to_evaluate(chain)
     return chain.agents * (per_agent + bottleneck * _bytes_to_obvert(chain))

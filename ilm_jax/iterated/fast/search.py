@@ -17,7 +17,7 @@ from jax import lax
 from jaxtyping import Array, Int32, UInt32
 
 from ilm_jax.folds import computed_once, fold, fold_rows, row, sum_rows, take
-from ilm_jax.iterated.fast.tables import every_code, is_every_code, longest_within
+from ilm_jax.iterated.fast.tables import every_code, is_every_code, longest_within, symbols_by_position
 from ilm_jax.iterated.spaces import Costs, Symbols
 from ilm_jax.model import Target
 
@@ -37,7 +37,10 @@ CostsFrom = Callable[[Array, int], Costs]
 def cheapest_signals(
     costs: Callable[[Array], Costs], signal_count: int, space: Symbols, meanings: Array, hardware: Target
 ) -> Array:
-    """For each meaning, the lowest signal that minimises `least` plus the `extra` of each of its facts."""
+    """For each meaning, the lowest signal that minimises `least` plus the `extra` of each of its facts.
+
+    Here costs have the signals along their last axis.
+    """
     scale = _scale(costs(jnp.arange(min(signal_count, _MOST_ROWS), dtype=jnp.uint32)), space)
 
     def on_grid(cost: Array) -> Array:
@@ -156,7 +159,7 @@ def _extras(
     signals_first: bool = False,
 ) -> Array:
     """What each combination of these facts adds to each signal's cost: [code, signal], or the reverse."""
-    values = computed_once(facts.symbols(codes))
+    values = computed_once(symbols_by_position(facts, codes))
     code_axis = int(signals_first)
 
     def of_fact(fact: Array | int) -> Array:
