@@ -62,7 +62,8 @@ def uniform(key: PRNGKeyArray, count: int) -> Float[Array, "{count}"]:
 def uniform_at(key: PRNGKeyArray, places: Integer[Array, "*shape"]) -> Float[Array, "*shape"]:
     """Some elements of a `uniform` draw, at no cost for the others. JAX can draw only a stream's start."""
     counter = places.astype(jnp.uint32)
-    a, b, c, d = philox(*key_words(key), 0 * counter, counter, 0 * counter, 0 * counter)
+    first_key, second_key = key_words(key)
+    a, b, c, d = philox(first_key, second_key, 0 * counter, counter, 0 * counter, 0 * counter)
     return ((a ^ b ^ c ^ d) >> 9).astype(jnp.int32).astype(jnp.float32) * 2.0**-23
 
 

@@ -212,6 +212,6 @@ def test_what_a_users_code_prints_is_not_lost(capfd):
 
 
 def test_single_kernels_are_given_up_if_xla_drops_the_attribute(monkeypatch):
-    assert fusion._marks_work.__wrapped__()
+    assert fusion.can_compile_whole.__wrapped__()
     monkeypatch.setattr("jax.experimental.xla_metadata.set_xla_metadata", lambda value, **_: value)
-    assert not fusion._marks_work.__wrapped__()
+    assert not fusion.can_compile_whole.__wrapped__()

@@ -61,7 +61,7 @@ class Network:
     def naive_weights(self, key: PRNGKeyArray) -> Weights:
         return self.naive_variables(key).get("params", {})
 
-    def naive_variables(self, key: PRNGKeyArray) -> Mapping[str, Weights]:
+    def naive_variables(self, key: PRNGKeyArray) -> Mapping[str, Any]:
         """All that the module keeps. An agent carries only its "params"."""
         x, target = (jnp.zeros(space.width, jnp.float32) for space in (self.source, self.target))
         with _module_context(is_training=False):

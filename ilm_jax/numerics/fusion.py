@@ -60,11 +60,11 @@ def as_one_kernel(function: Callable[..., list[Array]], *operands: Array) -> lis
         return [jnp.where(unread, jnp.zeros_like(first), first), *rest]
 
     first, *rest = kernel(*operands)
-    can_compile = {
+    is_known = {
         one.primitive.name for one in equations(kernel.trace(*operands).jaxpr.jaxpr)
     } <= _KNOWN_TO_COMPILE_WHOLE
     return [
-        _marked(first) if can_compile and all(x.size for x in operands) and _marks_work() else first,
+        _marked(first) if is_known and all(x.size for x in operands) and can_compile_whole() else first,
         *rest,
     ]
 
@@ -82,7 +82,7 @@ def _marked(result: Array) -> Array:
 
 
 @functools.cache
-def _marks_work() -> bool:
+def can_compile_whole() -> bool:
     """The attribute is XLA's own affair, so a trial must show that it is still understood."""
     halve = jax.jit(lambda x: lax.fori_loop(0, x[0].astype(np.int32), lambda _, x: x / 2, x))
     try:

@@ -181,7 +181,7 @@ def _reshaped(x: Array, old: tuple[int, ...], new: tuple[int, ...]) -> Array:
     # Padding lies between the rows, so each element picks out its source by their place in row-major order.
     shape, axes = (*x.shape, *_padded_shape(new)), tuple(range(len(old)))
 
-    def place(sizes: tuple[int, ...], first_axis: int) -> Array:
+    def place(sizes: tuple[int, ...], first_axis: int) -> Any:
         strides = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
         return sum(
             lax.broadcasted_iota(np.int32, shape, first_axis + k) * step for k, step in enumerate(strides)

@@ -124,6 +124,7 @@ def _convolution(operation: Operation, x: Array, kernel: Array, start: Array | N
             (1, 1, *strides, 1),
         )
         total = _product(kernel[:, :, *place], patch, total, ((1,), (1,)), ((), ()))
+    assert total is not None
     return jnp.swapaxes(total, 0, 1).transpose(*np.argsort(order), -1)
 
 
@@ -223,7 +224,7 @@ def _terms(x: Array, axes: Axes, first: Axes = ()) -> tuple[Terms, int]:
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     order = [kept.index(axis) for axis in dict.fromkeys([*first, *kept])]
 
-    def term(number: Array | int) -> Array:
+    def term(number: Any) -> Array:
         places, part = {}, x
         for axis in reversed(axes):
             number, places[axis] = divmod(number, x.shape[axis])

@@ -18,11 +18,18 @@ from jaxtyping import Array
 
 from ilm_jax.jaxprs import PRODUCTS
 from ilm_jax.numerics import lane_rules
-from ilm_jax.numerics.fusion import ELEMENTWISE, MOVES, never, stored
+from ilm_jax.numerics.fusion import ELEMENTWISE, KEYS, MOVES, never, stored
 from ilm_jax.numerics.graphs import Graph, Operation, Value
 from ilm_jax.numerics.primitives import Loop
 
 _ROUNDED_APART = {"div", "integer_pow", "mul", "one_minus_square", "rsqrt", "square"}
+_FIXED_ORDER = (
+    ELEMENTWISE
+    | MOVES
+    | KEYS
+    | lane_rules.SUMS - {"conv_general_dilated"}
+    | {"argmax", "optimization_barrier"}
+)
 _MOST_TERMS_FUSED = 8
 
 
@@ -45,19 +52,18 @@ class OverLanes:
 
 def rounds_alike_at_any_width(graph: Graph) -> bool:
     """False if some arithmetic may be left to `vmap`, whose sums have no fixed order."""
-    known = (
-        ELEMENTWISE | MOVES | lane_rules.SUMS - {"conv_general_dilated"} | {"argmax", "optimization_barrier"}
-    )
-    return all(
-        rounds_alike_at_any_width(Graph.of(operation.params["jaxpr"]))
-        if operation.name in ("repeat", "scan")
-        else operation.name in known
-        or not any(value.is_float for value in (*operation.inputs, *operation.outputs))
-        for operation in graph.operations
-    )
+
+    def has_fixed_order(operation: Operation) -> bool:
+        if operation.name in ("repeat", "scan"):
+            return rounds_alike_at_any_width(Graph.of(operation.params["jaxpr"]))
+        if operation.name in ("cond", "platform_index", "while"):
+            return not any(value.is_float for value in (*operation.inputs, *operation.outputs))
+        return operation.name in _FIXED_ORDER
+
+    return all(map(has_fixed_order, graph.operations))
 
 
-def shared(array: Any) -> Array:
+def shared(array: Any) -> Any:
     """The same value in every lane."""
     return array[..., None] if isinstance(array, np.ndarray) else lax.expand_dims(array, [-1])
 

@@ -27,7 +27,9 @@ def repeat(count: ArrayLike, most: int, body: Callable[[Array, T], T], state: T)
     jaxpr, captured, _ = _trace(body, np.int32(0), state)
     if jaxpr.effects:  # Such as jax.debug.print, which only JAX's own loop would keep.
         return lax.fori_loop(jnp.int32(0), jnp.int32(count), body, state)
-    return tree.unflatten(_repeat.bind(jnp.int32(count), *captured, *leaves, jaxpr=jaxpr, most=most))
+    return jax.tree.unflatten(
+        tree, _repeat.bind(jnp.int32(count), *captured, *leaves, jaxpr=jaxpr, most=most)
+    )
 
 
 class Loop(NamedTuple):

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from ilm_jax.numerics.fusion import as_one_kernel
+from ilm_jax.numerics.fusion import as_one_kernel, can_compile_whole
 from ilm_jax.numerics.graphs import Graph
 from ilm_jax.numerics.lanes import Lanes, rounds_alike_at_any_width, shared
 from ilm_jax.numerics.primitives import transformation
@@ -22,7 +22,9 @@ def in_tiles(graph: Graph, operands: Sequence[Array], varies: Sequence[bool]) ->
     """For a CPU: one tile of lanes after another, so that its weights stay in cache."""
     own = [x for x, is_own in zip(operands, varies, strict=True) if is_own]
     calls = len(own[0])
-    width = 1 if calls <= _MOST_ALONE and rounds_alike_at_any_width(graph) else TILE
+    # Outside a single kernel, XLA's exponential of one number may differ from that of a vector.
+    is_alone = calls <= _MOST_ALONE and rounds_alike_at_any_width(graph) and can_compile_whole()
+    width = 1 if is_alone else TILE
 
     def as_tiles(x: Array) -> Array:
         # Spare lanes hold zeros, so their loops have no turns.

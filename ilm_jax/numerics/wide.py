@@ -217,8 +217,8 @@ def _times_vector(operation: Operation, *operands: Any) -> Array:
 def _times(matrix: Array, vector: Array, axis: int) -> Array:
     if len(vector) <= _LONGEST_WRITTEN_OUT:
         return fold(jnp.add, lambda i: row(matrix, i, axis) * row(vector, i), len(vector))
-    dot = {"precision": lax.Precision.DEFAULT}
-    return jnp.matmul(matrix, vector, **dot) if axis else jnp.matmul(vector, matrix, **dot)
+    left, right = (matrix, vector) if axis else (vector, matrix)
+    return jnp.matmul(left, right, precision=lax.Precision.DEFAULT)
 
 
 def _holding(x: Any, room: int) -> Matrix:

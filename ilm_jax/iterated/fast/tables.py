@@ -153,7 +153,7 @@ def _is_additive(space: Space, lows: int) -> bool:
         with jax.core.eval_context():
             return bool(
                 jax.jit(lambda highs: lax.map(holds_at, highs).all())(
-                    np.arange(0, space.size, lows, np.uint32)
+                    np.arange(0, space.size, lows, dtype=np.uint32)
                 )
             )
 
