@@ -37,7 +37,7 @@ from .errors import (
     LanguageError as LanguageError,
     SettingError as SettingError,
 )
-from .hints import Baseline as Baseline, Hints as Hints, Memo as Memo
+from .hints import Baseline as Baseline, Hints as Hints, Memo as Memo, Report as Report
 from .images.data import Images as Images
 from .images.files import read_images as read_images
 from .images.model import ImageModel as ImageModel

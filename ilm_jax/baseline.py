@@ -1,4 +1,4 @@
-"""The means that a model's `Hints.baseline` asks for."""
+"""The means that a model's `bias_correction` asks for."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -23,7 +23,7 @@ _known: Recent[Means] = Recent(4096)
 def baseline_means(model: Model) -> Means:
     """The mean of each value over all the draws."""
     model = prepared(model)
-    baseline = model.hints().baseline
+    baseline = model.bias_correction()
     if baseline is None:
         return {}
     with Edition().tracing():

@@ -1,4 +1,4 @@
-"""What a model may tell the driver, beyond its three functions. Every hint has a default."""
+"""What a model may tell the driver, beyond its three functions. All of it is optional."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -23,6 +23,19 @@ class Baseline(NamedTuple):
     """(measures, means) -> the measures to record."""
 
 
+class Report(NamedTuple):
+    """What `Model.report` returns: the words that go with its numbers."""
+
+    labels: Mapping[str, Sequence[str | float]] = {}
+    """Labels along the dimensions in `Model.dims`. The others count from 0."""
+    attributes: Mapping[str, Mapping[str, str]] = {}
+    """Attributes for the results' variables."""
+    notes: tuple[str, ...] = ()
+    """What a user should be told before the run starts."""
+    attachments: Callable[[], dict[str, str]] = dict
+    """Makes named texts to keep with the results. `attachment(lineage, name)` reads one back."""
+
+
 class Memo(NamedTuple):
     """Arrays in which one measurement leaves work for the next. Results must not depend on them."""
 
@@ -45,10 +58,11 @@ def _only_xla(model: object, device: object, requested: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Hints:
-    """What `Model.hints` returns. Change some of a parent's with `dataclasses.replace`.
+    """What `Model.hints` returns: ways to run faster, which change no result.
 
-    Points that share their static settings share their hints, apart from `cost`. So a hint that is a
-    function must read the settings from its first argument, which is the model, and not from `self`.
+    Change some of a parent's with `dataclasses.replace`. Points that share their static settings share
+    their hints, apart from `cost`. So a hint that is a function must read the settings from its first
+    argument, which is the model, and not from `self`.
     """
 
     cost: float = 1
@@ -57,25 +71,20 @@ class Hints:
     """How many lineages one core should step together."""
     quick_steps: int = 1
     """How many steps an accelerator takes in a fraction of a second. It runs so many without the host."""
-    labels: Mapping[str, Sequence[str | float]] = dataclasses.field(default_factory=dict)
-    """Labels along the dimensions in `Model.dims`. The others count from 0."""
-    attributes: Mapping[str, Mapping[str, str]] = dataclasses.field(default_factory=dict)
-    """Attributes for the results' variables."""
-    notes: tuple[str, ...] = ()
-    """What a user should be told before the run starts."""
-    goal_obstacle: str | None = None
-    """Why `Model.goal` cannot be known with these settings, if it cannot."""
-    diverged: Callable[..., Array] = lambda model, state: any_leaf(jnp.isnan, state)
-    """(model, state) -> whether it has gone wrong for good. Such a lineage stops, and is not scored."""
     idle: Callable[..., PyTree] = lambda model, flag: model
     """(model, flag) -> the model, made cheap to step where the flag says that its result is discarded."""
     choose_kernel: Callable[..., str] = _only_xla
     """(model, device, requested) -> the kernel that will step it there: "xla" or "pallas"."""
-    baseline: Baseline | None = None
     memo: Memo | None = None
+
+    # To be deleted: `Model`'s defaults pass the first six on, and the rest are ignored.
+    baseline: Baseline | None = None
+    diverged: Callable[..., Array] | None = None
+    labels: Mapping[str, Sequence[str | float]] = dataclasses.field(default_factory=dict)
+    attributes: Mapping[str, Mapping[str, str]] = dataclasses.field(default_factory=dict)
+    notes: tuple[str, ...] = ()
     attachments: Callable[..., dict[str, str]] = lambda model: {}
-    """(model) -> named texts to keep with the results. `attachment(lineage, name)` reads one back."""
-    # Ignored: the driver reads these from the trace.
+    goal_obstacle: str | None = None
     batch_invariant: bool = False
     step_bytes: int = 0
     measure_bytes: int = 0

@@ -17,7 +17,7 @@ import ilm_jax
 from ilm_jax import compiler, release
 from ilm_jax.describe import is_plain_data, program_key
 from ilm_jax.errors import SettingError
-from ilm_jax.hints import Hints, Measures
+from ilm_jax.hints import Baseline, Hints, Measures, Report, any_leaf
 from ilm_jax.overrides import warn_of_misspelt_methods
 from ilm_jax.settings import is_traced, real, setting_fields
 from ilm_jax.tracing import call_afresh, programs
@@ -93,8 +93,21 @@ class Model:
         reals = [name for name, field in setting_fields(self).items() if field.type in (float, "float")]
         return self.replace(**{name: real(name, getattr(self, name), -math.inf) for name in reals})
 
+    def has_diverged(self, state: PyTree) -> ArrayLike:
+        """Whether a state has gone wrong for good. Such a lineage stops, and is not scored."""
+        return any_leaf(jnp.isnan, state)
+
+    def bias_correction(self) -> Baseline | None:
+        """How to find the constants that correct the measures, if they need any."""
+        return self.hints().baseline
+
+    def report(self) -> Report:
+        """Labels and notes for the results. Points that share their static settings share these."""
+        hints = self.hints()
+        return Report(hints.labels, hints.attributes, hints.notes, lambda: hints.attachments(self))
+
     def hints(self) -> Hints:
-        """Optional advice for the driver. It is asked of a resolved, padded model, never a traced one."""
+        """Optional advice on speed. It is asked of a resolved, padded model, never a traced one."""
         return Hints()
 
     def replace(self, **settings: object) -> Self:

@@ -206,5 +206,5 @@ def _with_room(plan: Plan) -> Plan:
 
 
 def _tell_notes(plan: Plan) -> None:
-    for note in dict.fromkeys(note for group in plan.groups for note in group.hints.notes):
+    for note in dict.fromkeys(note for group in plan.groups for note in group.report.notes):
         tell(note)

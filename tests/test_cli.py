@@ -49,7 +49,10 @@ def command(line):
         ("run --n=33", "--n=33 .* to 32"),
         ("run --model=obverter --n=25", "--n=25 .* to 24"),
         ("run --n=26 --measure_sample=0", "use --measure_sample=1024"),
-        ("run --n=26 --stop_at_xcs", "needs exact measures"),
+        (
+            "run --n=26 --stop_at_xcs",
+            "does not measure xcs with these settings. At n = 26, measures are estimated",
+        ),
         ("run --signal_n=0", "--signal_n=0 .* from 1"),
         ("run --values=1", "--values=1 .* from 2"),
         ("run --values=5 --n=14", "--n=14 .* to 13 .* fit 32 bits"),

@@ -167,8 +167,8 @@ def test_a_dict_names_an_axis_and_files_keep_their_names(tmp_path):
 
 def test_attachments_come_back_for_the_selected_lineage(tmp_path):
     class Attaching(Walk):
-        def hints(self):
-            return ilm.Hints(attachments=lambda model: {"text": str(model.walkers) * 10**6})
+        def report(self):
+            return ilm.Report(attachments=lambda: {"text": str(self.walkers) * 10**6})
 
     simulate(Attaching(), {"walkers": [2, 3]}, out=tmp_path, **TINY)
     lineage = ilm.load(tmp_path).sel(walkers=3, replicate=0)

@@ -37,8 +37,8 @@ def test_a_second_command_traces_nothing_until_the_source_or_a_setting_changes(t
 
     edit(
         "run/parts.py",
-        "    name = model_name(model)\n",
-        '    name = model_name(model)\n    print("TRACED")\n',
+        "    def init(",
+        '    print("TRACED")\n    def init(',
     )
     (traced, first), (traced_again, second) = run("first"), run("second")
     assert traced and not traced_again

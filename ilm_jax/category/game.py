@@ -19,7 +19,7 @@ from ilm_jax.category.measures import alo, apd
 from ilm_jax.category.settings import GameSettings
 from ilm_jax.folds import take
 from ilm_jax.guards import require
-from ilm_jax.hints import Hints, Measures
+from ilm_jax.hints import Hints, Measures, Report
 from ilm_jax.keys import streams
 from ilm_jax.model import compiled
 from ilm_jax.tracing import Traced
@@ -153,21 +153,15 @@ class CategoryGame(GameSettings):
 
     def hints(self) -> Hints:
         records = self.agents * self.labels
-        return Hints(
-            cost=records,
-            cpu_batch=max(1, 4000 // records),
-            quick_steps=max(1, 10**6 // records),
-            labels={"assertion": ASSERTIONS},
-            attachments=lambda game: {} if game._starts_as_usual() else {OWN_START: "yes"},
-        )
+        return Hints(cost=records, cpu_batch=max(1, 4000 // records), quick_steps=max(1, 10**6 // records))
 
-    def _starts_as_usual(self) -> bool:
-        usual = CategoryGame(agents=self.agents, labels=self.labels, dimensions=self.dimensions)
-        key = jax.eval_shape(lambda: streams(0, 0).init())
-        return (
-            type(self) is CategoryGame
-            or len({Traced(game.init, key).identify().digest for game in (self, usual)}) == 1
-        )
+    def report(self) -> Report:
+        def attachments() -> dict[str, str]:
+            usual = CategoryGame(agents=self.agents, labels=self.labels, dimensions=self.dimensions)
+            is_usual = type(self) is CategoryGame or _init_digest(self) == _init_digest(usual)
+            return {} if is_usual else {OWN_START: "yes"}
+
+        return Report(labels={"assertion": ASSERTIONS}, attachments=attachments)
 
     def _dialogue_draws(self, key: PRNGKeyArray, count: int) -> Float[Array, "dimension+1 dialogue"]:
         """Each dialogue's point, and then its tie-breaker."""
@@ -185,6 +179,10 @@ class CategoryGame(GameSettings):
             first_weights=population.first_weights.at[agents].set(YOUNGEST, mode="drop"),
             ages=population.ages.at[agents].set(0, mode="drop"),
         )
+
+
+def _init_digest(game: CategoryGame) -> str:
+    return Traced(lambda keys: game.init(keys.init()), streams(0, 0)).identify().digest
 
 
 def _twin(key: PRNGKeyArray) -> PRNGKeyArray:

@@ -88,13 +88,10 @@ def advance(
         return jax.tree.map(lambda leaf: leaf[:width], results)
 
     def run_span(now: _Progress, span: Span) -> tuple[_Progress, Measures]:
-        cheaper = jax.vmap(parts.idle)(settings, ~now.live)
-        working = [cheaper.get(name, leaf) for name, leaf in zip(parts.setting_names, settings, strict=True)]
-
         def step(time: Array, last: PyTree) -> PyTree:
             before, _, failures = last
-            step_all = jax.vmap(call(parts.step), (0, 0, 0, None))
-            (states, diagnostics), new = step_all(working, streams, before, time + 1)
+            step_all = jax.vmap(call(parts.step), (0, 0, 0, None, 0))
+            (states, diagnostics), new = step_all(settings, streams, before, time + 1, ~now.live)
             if has_checks:
                 # A lineage may diverge long before it is next measured.
                 is_sound = ~jax.vmap(parts.diverged)(settings, before)

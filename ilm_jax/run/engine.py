@@ -134,9 +134,9 @@ class Engine:
         names = (*leaf_names(self.group.models), *(leaf.path for leaf in outline.layout))
         digests = *outline.digests.values(), outline.checks_digest
         key = (*digests, signature(*inputs), names, self._goal, *batch, device)
-        arguments = jax.device_put(inputs, device)
 
         def compile_it() -> Program:
+            arguments = jax.device_put(inputs, device)
             if shelf.is_open() and device.platform == "cpu" and self.group.is_shelvable:
                 return shelf.shelved(key, lambda: Program.to_pickle(self.trace(inputs), device, *arguments))
             return Program(self.trace(inputs), device).compile(*arguments)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ilm_jax.baseline import Mapper, Means, settings_digest
 from ilm_jax.errors import SettingError
-from ilm_jax.hints import Hints
+from ilm_jax.hints import Hints, Report
 from ilm_jax.model import (
     Model,
     form_of,
@@ -57,6 +57,10 @@ class Group:
         return self.model.hints()
 
     @functools.cached_property
+    def report(self) -> Report:
+        return self.model.report()
+
+    @functools.cached_property
     def costs(self) -> np.ndarray:
         costs = [unstacked(self.models, place).hints().cost for place in range(len(self.points))]
         return np.maximum(np.array(costs, float), 1e-9)
@@ -81,8 +85,9 @@ class Group:
         return dataclasses.replace(self, models=with_target(self.models, platform=platform, kernel=kernel))
 
     def attachments(self) -> dict[str, str]:
+        key = (description := self._description()) and (description, repr(self.model), "attachments")
         with self.traces.edition.tracing():
-            return dict(self.hints.attachments(self.model))
+            return dict(shelved(key, self.report.attachments))
 
     def baseline_keys(self) -> list[str]:
         """For each point, a name that is the same for those with the same baseline."""
@@ -121,7 +126,7 @@ class Group:
         is_plain = all(value is None or type(value) in (str, int, float, bool) for value in structure.values)
         if not (is_plain and is_built_in(self.model)):
             return None
-        return type(self.models), structure, signature(self._member(0))
+        return type(self.models), is_released(self.model), structure, signature(self._member(0))
 
     def _fresh_outline(self) -> Outline:
         self.parts()
@@ -142,8 +147,8 @@ class Group:
 
     def _trace_in(self, edition: Edition) -> tuple[Parts, Outline]:
         with edition.tracing(), explaining_tracers():
-            parts = trace_parts(self._member(0), self.hints)
-            return parts, outline(parts, self.model, self.hints)
+            parts = trace_parts(self.model, self._member(0))
+            return parts, outline(parts, self.model, self.report)
 
 
 def make_group(models: Sequence[Model], points: Sequence[int], platform: str, traces: Traces) -> Group:

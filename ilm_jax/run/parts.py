@@ -13,29 +13,26 @@ from ilm_jax import guards
 from ilm_jax.baseline import Sampler
 from ilm_jax.errors import SettingError
 from ilm_jax.fingerprint import hashed
-from ilm_jax.hints import Hints, Measures
+from ilm_jax.hints import Measures, Report
 from ilm_jax.keys import Streams, streams
 from ilm_jax.model import Model, is_released, model_name, target_of
 from ilm_jax.run.inspection import is_batch_invariant, peak_bytes
 from ilm_jax.store.manifest import DIVERGED, Labels, Variable, compact
 from ilm_jax.store.states import Layout, layout_of
-from ilm_jax.tracing import Traced, leaf_names
+from ilm_jax.tracing import Traced
 
 
 class Parts(NamedTuple):
     """The first argument of each is the model's traced settings."""
 
-    setting_names: list[str]
     init: Traced
     """(settings, streams) -> state"""
-    idle: Traced
-    """(settings, flag) -> the settings that change, by name"""
     step: Traced
-    """(settings, streams, state, time) -> state, diagnostics"""
+    """(settings, streams, state, time, whether the result will be discarded) -> state, diagnostics"""
     blank_memo: Traced
     """(settings) -> memo"""
     measure: Traced
-    """(settings, streams, state, memo, time, baseline) -> measures, memo"""
+    """(settings, streams, state, memo, time, baseline's means) -> measures, memo"""
     diverged: Traced
     """(settings, state) -> flag"""
     sampler: Sampler | None
@@ -68,21 +65,18 @@ class Outline(NamedTuple):
     diagnostic_names: list[str]
 
 
-def trace_parts(model: Model, hints: Hints) -> Parts:
-    """Of a model whose traced settings are arrays."""
-    name = model_name(model)
+def trace_parts(model: Model, settings: Model) -> Parts:
+    """`settings` is the same model, with arrays for its traced settings."""
+    name, hints, baseline = model_name(model), model.hints(), model.bias_correction()
+    has_diverged = hints.diverged or type(model).has_diverged
 
     def init(model: Model, keys: Streams) -> PyTree:
         return _strongly_typed(model.init(keys.init()))
 
-    def idle(model: Model, flag: Array) -> dict[str, Array]:
-        pairs = zip(
-            leaf_names(model), jax.tree.leaves(model), jax.tree.leaves(hints.idle(model, flag)), strict=True
-        )
-        return {path: jnp.asarray(new).astype(old.dtype) for path, old, new in pairs if new is not old}
-
-    def step(model: Model, keys: Streams, state: PyTree, time: Array) -> tuple[PyTree, Measures]:
-        outcome = model.step(keys.step(time), state)
+    def step(
+        model: Model, keys: Streams, state: PyTree, time: Array, is_idle: Array
+    ) -> tuple[PyTree, Measures]:
+        outcome = hints.idle(model, is_idle).step(keys.step(time), state)
         if not isinstance(outcome, tuple | list) or len(outcome) != 2:
             raise SettingError(
                 f"The step of {name} must return two things: (state, {{}}) if it records nothing."
@@ -93,13 +87,13 @@ def trace_parts(model: Model, hints: Hints) -> Parts:
         return _strongly_typed(hints.memo.blank(model)) if hints.memo else None
 
     def measure(
-        model: Model, keys: Streams, state: PyTree, memo: PyTree, time: Array, baseline: Measures
+        model: Model, keys: Streams, state: PyTree, memo: PyTree, time: Array, means: Measures
     ) -> tuple[Measures, PyTree]:
-        diverged = hints.diverged(model, state)
+        diverged = has_diverged(model, state)
         if hints.memo:
             state, memo = hints.memo.attach(model, state, memo)
         values = model.measure(keys.measure(time), state)
-        values = hints.baseline.apply(values, baseline) if hints.baseline else values
+        values = baseline.apply(values, means) if baseline else values
         values = _as_records(values, f"The measures of {name}")
         # An integer has no NaN, so the host blanks those.
         floats = {
@@ -108,17 +102,16 @@ def trace_parts(model: Model, hints: Hints) -> Parts:
         return values | floats | {DIVERGED: jnp.float32(diverged)}, _strongly_typed(memo)
 
     keys, time = streams(0, np.int32(0)), np.int32(0)
-    first = Traced(init, model, keys)
+    first = Traced(init, settings, keys)
     if any(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in jax.tree.leaves(first.shapes)):
         raise SettingError(f"The state of {name} holds a key: use the one that each step is given.")
-    stepped = Traced(step, model, keys, first.shapes, time)
+    stepped = Traced(step, settings, keys, first.shapes, time, np.False_)
     _require_same_shapes(first.shapes, stepped.shapes[0], name)
-    memo = Traced(blank_memo, model)
-    sampler = Sampler(hints.baseline, model) if hints.baseline else None
+    memo = Traced(blank_memo, settings)
+    sampler = Sampler(baseline, settings) if baseline else None
     means = dict.fromkeys(sampler.names if sampler else (), np.float32(0))
-    measured = Traced(measure, model, keys, first.shapes, memo.shapes, time, means)
-    idled, diverged = Traced(idle, model, np.False_), Traced(hints.diverged, model, first.shapes)
-    return Parts(leaf_names(model), first, idled, stepped, memo, measured, diverged, sampler)
+    measured = Traced(measure, settings, keys, first.shapes, memo.shapes, time, means)
+    return Parts(first, stepped, memo, measured, Traced(has_diverged, settings, first.shapes), sampler)
 
 
 @contextlib.contextmanager
@@ -140,10 +133,10 @@ def explaining_tracers() -> Iterator[None]:
         raise
 
 
-def outline(parts: Parts, model: Model, hints: Hints) -> Outline:
+def outline(parts: Parts, model: Model, report: Report) -> Outline:
     prints = {
         "init": [parts.init.identify()],
-        "step": [parts.step.identify(), parts.idle.identify()],
+        "step": [parts.step.identify()],
         "measure": [parts.measure.identify(), parts.blank_memo.identify()],
         "baseline": [parts.sampler.fingerprint] if parts.sampler else [],
     }
@@ -168,7 +161,7 @@ def outline(parts: Parts, model: Model, hints: Hints) -> Outline:
         measure_bytes=peak_bytes(parts.measure.needed),
         layout=layout_of(parts.init.shapes),
         record={
-            name: _recorded(name, shape, model, hints) for name, shape in (measures | diagnostics).items()
+            name: _recorded(name, shape, model, report) for name, shape in (measures | diagnostics).items()
         },
         baseline_names=parts.sampler.names if parts.sampler else [],
         diagnostic_names=list(diagnostics),
@@ -193,10 +186,10 @@ def _as_records(values: object, what: str) -> Measures:
     return records
 
 
-def _recorded(name: str, values: Array, model: Model, hints: Hints) -> Recorded:
+def _recorded(name: str, values: Array, model: Model, report: Report) -> Recorded:
     dims = list(model.dims.get(name, [f"{name}_{axis}" for axis in range(len(values.shape))]))
     labels = [
-        compact(hints.labels.get(dim, range(size))) for dim, size in zip(dims, values.shape, strict=False)
+        compact(report.labels.get(dim, range(size))) for dim, size in zip(dims, values.shape, strict=False)
     ]
     if len(set(dims)) != len(values.shape) or tuple(map(len, labels)) != values.shape:
         raise SettingError(
@@ -204,7 +197,7 @@ def _recorded(name: str, values: Array, model: Model, hints: Hints) -> Recorded:
             "do not fit: correct the model's dims."
         )
     dtype = "float64" if is_exact(values) and values.dtype.itemsize > 2 else "float32"
-    return Recorded(Variable(dims, dtype, is_exact(values), dict(hints.attributes.get(name, {}))), labels)
+    return Recorded(Variable(dims, dtype, is_exact(values), dict(report.attributes.get(name, {}))), labels)
 
 
 def _require_same_shapes(first: PyTree, later: PyTree, name: str) -> None:

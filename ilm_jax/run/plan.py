@@ -48,14 +48,7 @@ def new_plan(scan: Scan) -> Plan:
 
 def make_groups(scan: Scan) -> list[Group]:
     traces, platform = Traces(), scan.machine.device.platform
-    groups = [make_group(scan.grid.points, points, platform, traces) for points in scan.grid.groups]
-    for group in groups if scan.request.stop_at_goal else []:
-        reason = (
-            group.hints.goal_obstacle if group.model.goal else f"{model_name(group.model)} has no such goal"
-        )
-        if reason is not None:
-            raise SettingError(f"`stop_at_xcs` cannot be used, because {reason}.")
-    return groups
+    return [make_group(scan.grid.points, points, platform, traces) for points in scan.grid.groups]
 
 
 def with_kernel(group: Group, scan: Scan, requested: str) -> Group:
@@ -177,7 +170,13 @@ def _require_usable_names(variables: dict[str, Variable], request: Request) -> N
 
 def _require_goal(group: Group, request: Request) -> None:
     recorded = group.outline.record.get(request.goal or "")
-    if (recorded is None and request.stop_at_goal) or (recorded is not None and recorded.variable.dims):
-        raise SettingError(
-            f"The goal of {model_name(group.model)} is {request.goal}: measure it, as one boolean."
+    name = model_name(group.model)
+    if recorded is None and request.stop_at_goal:
+        reason = (
+            f"does not measure {request.goal} with these settings" if group.model.goal else "has no such goal"
         )
+        raise SettingError(
+            " ".join([f"`stop_at_xcs` cannot be used, because {name} {reason}.", *group.report.notes])
+        )
+    if recorded is not None and recorded.variable.dims:
+        raise SettingError(f"The goal of {name} is {request.goal}: measure it, as one boolean.")
