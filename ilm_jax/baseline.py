@@ -12,12 +12,12 @@ from ilm_jax.fingerprint import array_digest, hashed
 from ilm_jax.hints import Baseline
 from ilm_jax.model import Model, prepared
 from ilm_jax.threads import Threads
-from ilm_jax.tracing import Edition, Program, Recent, Traced, path_name
+from ilm_jax.tracing import LruCache, Program, TraceContext, Traced, path_name
 
 Means = dict[str, float]
 Mapper = Callable[[Callable[[int], list[Array]], Iterable[int]], Iterable[list[Array]]]
 
-_known: Recent[Means] = Recent(4096)
+_known: LruCache[Means] = LruCache(4096)
 
 
 def baseline_means(model: Model) -> Means:
@@ -26,7 +26,7 @@ def baseline_means(model: Model) -> Means:
     baseline = model.bias_correction()
     if baseline is None:
         return {}
-    with Edition().tracing():
+    with TraceContext().tracing():
         sampler = Sampler(baseline, model)
     with Threads(loky.cpu_count()) as pool:
         return sampler.means(model, pool.map)

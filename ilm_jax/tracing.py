@@ -32,23 +32,23 @@ T = TypeVar("T")
 _LARGEST_EMBEDDED = 2**14
 """A constant with more elements is an argument of the compiled program, not a part of it."""
 _MOST_TRACES = 10_000
-_edition = jax.make_user_context()
+_context = jax.make_user_context()
 _device_copies: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
 _copying = threading.Lock()
 
 
-class Edition:
-    """The code as it stands now. Within `tracing()`, JAX reuses only the traces of this edition."""
+class TraceContext:
+    """The code as it stands now. Within `tracing()`, JAX reuses only the traces of this context."""
 
     def __init__(self) -> None:
         _trim_traces()
 
     def tracing(self) -> AbstractContextManager[None]:
-        return _edition(self)
+        return _context(self)
 
 
 def _trim_traces() -> None:
-    """JAX would keep every edition's traces of its own functions. This leaves compiled functions alone."""
+    """JAX would keep every context's traces of its own functions. This leaves compiled functions alone."""
     with contextlib.suppress(ImportError, AttributeError):
         from jax._src.interpreters.partial_eval import trace_to_jaxpr
 
@@ -163,7 +163,7 @@ def _without_caching() -> AbstractContextManager[object]:
     return persistent_cache_min_compile_time_secs(float("inf"))
 
 
-class Recent(Generic[T]):
+class LruCache(Generic[T]):
     """Keeps the few values that were last asked for."""
 
     def __init__(self, size: int):
@@ -183,7 +183,7 @@ class Recent(Generic[T]):
         return value
 
 
-programs: Recent[Callable[..., PyTree]] = Recent(12)
+programs: LruCache[Callable[..., PyTree]] = LruCache(12)
 """Each can hold a thousand memory mappings, and Linux allows a process 65,530."""
 
 
@@ -194,7 +194,7 @@ def signature(*arguments: PyTree) -> Hashable:
 
 def call_afresh(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
     """Calls a function compiled, as its code and all that it reads stand now."""
-    with Edition().tracing():
+    with TraceContext().tracing():
         traced = Traced(function, *arguments)
         if messages := guards.messages_in(traced.closed):
             traced = Traced(traced.checked, *arguments)

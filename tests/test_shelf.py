@@ -36,7 +36,7 @@ def test_a_second_command_traces_nothing_until_the_source_or_a_setting_changes(t
         return "TRACED" in output, ilm.load(tmp_path / name)
 
     edit(
-        "run/parts.py",
+        "run/model_trace.py",
         "    def init(",
         '    print("TRACED")\n    def init(',
     )

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Int, PyTree
 from ilm_jax.guards import PASSED
 from ilm_jax.hints import Measures
 from ilm_jax.keys import Streams
-from ilm_jax.run.parts import Parts, is_exact
+from ilm_jax.run.model_trace import ModelTrace, is_exact
 from ilm_jax.store.manifest import DIVERGED
 from ilm_jax.tracing import Traced
 
@@ -45,7 +45,7 @@ class _Progress(NamedTuple):
 
 
 def advance(
-    parts: Parts,
+    traced: ModelTrace,
     goal: str | None,
     has_checks: bool,
     measure_batch: int,
@@ -59,10 +59,10 @@ def advance(
     A lineage that diverges or meets its goal keeps the state that it then had.
     """
     settings, streams, width = batch.settings, batch.streams, len(batch.live)
-    no_diagnostics, no_measures = _blank(parts.step.shapes[1], width), _blank(parts.measure.shapes[0])
+    no_diagnostics, no_measures = _blank(traced.step.shapes[1], width), _blank(traced.measure.shapes[0])
 
-    def call(part: Traced) -> Callable[..., tuple[PyTree, Array | None]]:
-        return part.checked if has_checks else lambda *arguments: (part(*arguments), None)
+    def call(function: Traced) -> Callable[..., tuple[PyTree, Array | None]]:
+        return function.checked if has_checks else lambda *arguments: (function(*arguments), None)
 
     def measure_all(now: _Progress, time: Array) -> tuple[Measures, PyTree, Array | None]:
         def measure_one(lineage: tuple[PyTree, ...]) -> tuple[Measures, PyTree, Array | None]:
@@ -70,7 +70,7 @@ def advance(
             skipped = no_measures, memo, failure
 
             def measured() -> tuple[Measures, PyTree, Array | None]:
-                (record, new_memo), new = call(parts.measure)(*arguments, memo, time, baseline)
+                (record, new_memo), new = call(traced.measure)(*arguments, memo, time, baseline)
                 return record, new_memo, _first_failure(failure, new, record[DIVERGED] == 0)
 
             if measure_batch == 1:
@@ -90,11 +90,11 @@ def advance(
     def run_span(now: _Progress, span: Span) -> tuple[_Progress, Measures]:
         def step(time: Array, last: PyTree) -> PyTree:
             before, _, failures = last
-            step_all = jax.vmap(call(parts.step), (0, 0, 0, None, 0))
+            step_all = jax.vmap(call(traced.step), (0, 0, 0, None, 0))
             (states, diagnostics), new = step_all(settings, streams, before, time + 1, ~now.live)
             if has_checks:
                 # A lineage may diverge long before it is next measured.
-                is_sound = ~jax.vmap(parts.diverged)(settings, before)
+                is_sound = ~jax.vmap(traced.diverged)(settings, before)
                 failures = _first_failure(failures, new, now.live & is_sound)
             return jax.tree.leaves(states), diagnostics, failures
 
@@ -127,12 +127,12 @@ def advance(
     none_failed = jnp.full(width, PASSED) if has_checks else None
 
     def start() -> tuple[list[Array], Array | None]:
-        states, new = jax.vmap(call(parts.init))(settings, streams)
+        states, new = jax.vmap(call(traced.init))(settings, streams)
         return jax.tree.leaves(states), _first_failure(none_failed, new, batch.live)
 
     # Only a new lineage has a span that stops at time 0.
     states, failures = lax.cond(spans.stop[0] == 0, start, lambda: (batch.states, none_failed))
-    memos = jax.vmap(parts.blank_memo, axis_size=width)(settings)
+    memos = jax.vmap(traced.blank_memo, axis_size=width)(settings)
     last, records = lax.scan(
         run_if_needed, _Progress(states, memos, batch.live, jnp.zeros(width, jnp.int32), failures), spans
     )

@@ -17,7 +17,7 @@ from ilm_jax.keys import streams
 from ilm_jax.run import chunk, shelf
 from ilm_jax.run.groups import Group
 from ilm_jax.run.machine import BatchShape
-from ilm_jax.run.parts import Parts, is_exact
+from ilm_jax.run.model_trace import ModelTrace, is_exact
 from ilm_jax.store.manifest import DIVERGED, GroupFacts, Request
 from ilm_jax.store.states import pack, unpack
 from ilm_jax.tracing import Program, Traced, leaf_names, programs, signature
@@ -40,10 +40,10 @@ class Engine:
         self, group: Group, facts: GroupFacts, shape: BatchShape, request: Request, helpers: Executor
     ):
         self.group, self.facts, self.shape, self.request = group, facts, shape, request
-        self.labels = {name: recorded.labels for name, recorded in group.outline.record.items()}
+        self.labels = {name: recorded.labels for name, recorded in group.summary.record.items()}
         self._goal = request.goal if request.goal in self.labels else None
         self._helpers = helpers
-        self._parts: Parts | None = None
+        self._traced: ModelTrace | None = None
         self._baselines: Future[None] | None = None
         self._programs: dict[object, Callable[..., list[Array]]] = {}
         self._compiling = threading.Lock()
@@ -52,7 +52,7 @@ class Engine:
         """Call this on the user's thread, which has their JAX settings, before `run`."""
         if self._baselines is None:
             # A command has no such settings, and may find that it needs no trace.
-            self._parts = None if shelf.is_open() else self.group.parts()
+            self._traced = None if shelf.is_open() else self.group.traced()
             # On the other cores, while the main program compiles.
             self._baselines = self._helpers.submit(self.group.add_baselines, self.facts, self._helpers.map)
 
@@ -61,7 +61,7 @@ class Engine:
         return self._baselines is not None and not self._programs
 
     def release(self) -> None:
-        self._parts, self._programs = None, {}
+        self._traced, self._programs = None, {}
 
     def run(self, lineages: np.ndarray, states: np.ndarray, spans: list[chunk.Span], device: Any) -> Outcome:
         assert self._baselines is not None
@@ -73,7 +73,7 @@ class Engine:
         started = time.perf_counter()
         arrays = jax.device_get(self._programs[device](*inputs))
         seconds = time.perf_counter() - started
-        if messages := self.group.outline.messages:
+        if messages := self.group.summary.messages:
             guards.raise_any(arrays.pop(), messages)
         reached = arrays.pop()
 
@@ -101,7 +101,7 @@ class Engine:
             keys._replace(seed_words=np.tile(keys.seed_words, (len(lanes), 1))),
             {
                 name: np.array([one.get(name, np.nan) for one in means], np.float32)
-                for name in self.group.outline.baseline_names
+                for name in self.group.summary.baseline_names
             },
             list(unpack(states[member], self.facts.layout).values()),
             lanes < len(lineages),
@@ -117,22 +117,22 @@ class Engine:
 
     def trace(self, inputs: tuple[PyTree, ...]) -> Traced:
         """The whole program, for a batch."""
-        parts = self._parts or self.group.parts()
-        with self.group.traces.edition.tracing():
+        traced = self._traced or self.group.traced()
+        with self.group.traces.context.tracing():
             advance = functools.partial(
                 chunk.advance,
-                parts,
+                traced,
                 self._goal,
-                bool(self.group.outline.messages),
+                bool(self.group.summary.messages),
                 self.shape.measure_batch,
                 self.shape.block,
             )
             return Traced(advance, *inputs)
 
     def _program(self, inputs: tuple[PyTree, ...], device: Any) -> Callable[..., list[Array]]:
-        outline, batch = self.group.outline, (self.shape.measure_batch, self.shape.block)
-        names = (*leaf_names(self.group.models), *(leaf.path for leaf in outline.layout))
-        digests = *outline.digests.values(), outline.checks_digest
+        summary, batch = self.group.summary, (self.shape.measure_batch, self.shape.block)
+        names = (*leaf_names(self.group.models), *(leaf.path for leaf in summary.layout))
+        digests = *summary.digests.values(), summary.checks_digest
         key = (*digests, signature(*inputs), names, self._goal, *batch, device)
 
         def compile_it() -> Program:
@@ -141,7 +141,7 @@ class Engine:
                 return shelf.shelved(key, lambda: Program.to_pickle(self.trace(inputs), device, *arguments))
             return Program(self.trace(inputs), device).compile(*arguments)
 
-        return compile_it() if outline.calls_python else programs.get(key, compile_it)
+        return compile_it() if summary.calls_python else programs.get(key, compile_it)
 
     def _as_floats(self, records: dict[str, np.ndarray], times: np.ndarray) -> dict[str, np.ndarray]:
         """Gives integers the NaNs that floats already have."""
@@ -152,7 +152,7 @@ class Engine:
                 raise SettingError(
                     f"The measure {name} is past 2^53, the largest exact integer: record two halves."
                 )
-            records[name] = values.astype(self.group.outline.record[name].variable.dtype)
-            is_diagnostic = name in self.group.outline.diagnostic_names
+            records[name] = values.astype(self.group.summary.record[name].variable.dtype)
+            is_diagnostic = name in self.group.summary.diagnostic_names
             records[name][times == 0 if is_diagnostic else records[DIVERGED] == 1] = np.nan
         return records

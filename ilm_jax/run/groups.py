@@ -21,21 +21,21 @@ from ilm_jax.model import (
     unstacked,
     with_target,
 )
-from ilm_jax.run.parts import Outline, Parts, explaining_tracers, outline, trace_parts
+from ilm_jax.run.model_trace import ModelTrace, TraceSummary, explaining_tracers, summarise_trace, trace_model
 from ilm_jax.run.shelf import shelved
 from ilm_jax.store.manifest import GroupFacts
-from ilm_jax.tracing import Edition, Recent, path_name, signature
+from ilm_jax.tracing import LruCache, TraceContext, path_name, signature
 
-_second_traces: Recent[dict[str, str]] = Recent(1024)
+_second_traces: LruCache[dict[str, str]] = LruCache(1024)
 
 
 class Traces:
     """Those of one call of `simulate`. Nothing traced before it is trusted."""
 
     def __init__(self) -> None:
-        self.edition = Edition()
-        self.outlines: dict[Hashable, Outline] = {}
-        self.parts: Recent[Parts] = Recent(8)
+        self.context = TraceContext()
+        self.summaries: dict[Hashable, TraceSummary] = {}
+        self.recent: LruCache[ModelTrace] = LruCache(8)
         """They take megabytes each, and are quick to make again."""
 
 
@@ -66,17 +66,17 @@ class Group:
         return np.maximum(np.array(costs, float), 1e-9)
 
     @property
-    def outline(self) -> Outline:
-        if self._key not in self.traces.outlines:
-            self.traces.outlines[self._key] = shelved(self._description(), self._fresh_outline)
-        return self.traces.outlines[self._key]
+    def summary(self) -> TraceSummary:
+        if self._key not in self.traces.summaries:
+            self.traces.summaries[self._key] = shelved(self._description(), self._fresh_summary)
+        return self.traces.summaries[self._key]
 
-    def parts(self) -> Parts:
-        return self.traces.parts.get(self._key, self._trace)
+    def traced(self) -> ModelTrace:
+        return self.traces.recent.get(self._key, self._trace)
 
     def digests(self) -> dict[str, str]:
         """Of everything that decides these points' results."""
-        return self.outline.digests | {"stack": settings_digest(self.models, self.outline.used)}
+        return self.summary.digests | {"stack": settings_digest(self.models, self.summary.used)}
 
     def placed(self, platform: str, kernel: str) -> "Group":
         target = target_of(self.models)
@@ -86,12 +86,12 @@ class Group:
 
     def attachments(self) -> dict[str, str]:
         key = (description := self._description()) and (description, repr(self.model), "attachments")
-        with self.traces.edition.tracing():
+        with self.traces.context.tracing():
             return dict(shelved(key, self.report.attachments))
 
     def baseline_keys(self) -> list[str]:
         """For each point, a name that is the same for those with the same baseline."""
-        used, places = self.outline.used_by_baseline, range(len(self.points))
+        used, places = self.summary.used_by_baseline, range(len(self.points))
         if not settings_digest(self.models, used):
             return [""] * len(places)
         return [settings_digest(self._member(place), used) for place in places]
@@ -99,13 +99,13 @@ class Group:
     def add_baselines(self, facts: GroupFacts, mapper: Mapper = map) -> None:
         """Computes those that are still missing."""
         missing = {key: place for place, key in enumerate(facts.baseline_keys) if key not in facts.baselines}
-        sampler = functools.cache(lambda: self.parts().sampler)
+        sampler = functools.cache(lambda: self.traced().sampler)
 
         def means(key: str, place: int) -> Means:
-            digest = self.outline.digests["baseline"]
+            digest = self.summary.digests["baseline"]
             return shelved((digest, key), lambda: sampler().means(self._member(place), mapper))
 
-        if self.outline.baseline_names:
+        if self.summary.baseline_names:
             facts.baselines = facts.baselines | {key: means(key, place) for key, place in missing.items()}
 
     def _member(self, place: int) -> Model:
@@ -118,7 +118,7 @@ class Group:
     @property
     def is_shelvable(self) -> bool:
         """Whether its program is worth keeping whole, and depends only on what the shelf's keys cover."""
-        return is_built_in(self.model) and not (self.outline.has_large_constants or self.outline.calls_python)
+        return is_built_in(self.model) and not (self.summary.has_large_constants or self.summary.calls_python)
 
     def _description(self) -> object:
         """All that the trace depends on beside the code, if every static setting is a word or a number."""
@@ -128,27 +128,29 @@ class Group:
             return None
         return type(self.models), is_released(self.model), structure, signature(self._member(0))
 
-    def _fresh_outline(self) -> Outline:
-        self.parts()
-        return self.traces.outlines[self._key]
+    def _fresh_summary(self) -> TraceSummary:
+        self.traced()
+        return self.traces.summaries[self._key]
 
-    def _trace(self) -> Parts:
-        parts, now = self._trace_in(self.traces.edition)
-        others = [self.traces.outlines.setdefault(self._key, now).digests]
+    def _trace(self) -> ModelTrace:
+        traced, now = self._trace_in(self.traces.context)
+        others = [self.traces.summaries.setdefault(self._key, now).digests]
         if not is_released(self.model):
             # A draw from NumPy would be made once, and then be a constant. A second trace shows that.
-            others.append(_second_traces.get(str(now.digests), lambda: self._trace_in(Edition())[1].digests))
+            others.append(
+                _second_traces.get(str(now.digests), lambda: self._trace_in(TraceContext())[1].digests)
+            )
         if any(digests != now.digests for digests in others):
             raise SettingError(
                 f"{model_name(self.model)} computes something else each time that it is traced: "
                 "take all its randomness from the key, and leave its code alone during a run."
             )
-        return parts
+        return traced
 
-    def _trace_in(self, edition: Edition) -> tuple[Parts, Outline]:
-        with edition.tracing(), explaining_tracers():
-            parts = trace_parts(self.model, self._member(0))
-            return parts, outline(parts, self.model, self.report)
+    def _trace_in(self, context: TraceContext) -> tuple[ModelTrace, TraceSummary]:
+        with context.tracing(), explaining_tracers():
+            traced = trace_model(self.model, self._member(0))
+            return traced, summarise_trace(traced, self.model, self.report)
 
 
 def make_group(models: Sequence[Model], points: Sequence[int], platform: str, traces: Traces) -> Group:

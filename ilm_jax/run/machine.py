@@ -101,10 +101,10 @@ class BatchShape(NamedTuple):
 
 def batch_shape(group: Group, replicates: int, span: int, machine: Machine) -> BatchShape:
     """`span` is the number of steps from one measurement to the next."""
-    outline, hints = group.outline, group.hints
-    record = 4 * sum(math.prod(map(len, recorded.labels)) for recorded in outline.record.values())
+    summary, hints = group.summary, group.hints
+    record = 4 * sum(math.prod(map(len, recorded.labels)) for recorded in summary.record.values())
     spans = max(2, min(32 if machine.on_cpu else 8, _CHUNK_RECORD_BYTES // record))
-    stepping = outline.step_bytes + _STATE_COPIES * state_bytes(outline.layout) + 3 * spans * record
+    stepping = summary.step_bytes + _STATE_COPIES * state_bytes(summary.layout) + 3 * spans * record
     budget = _CPU_BATCH_BYTES if machine.on_cpu else machine.worker_bytes() // 2
 
     def fitting(most: int, each: int, budget: int) -> int:
@@ -115,16 +115,16 @@ def batch_shape(group: Group, replicates: int, span: int, machine: Machine) -> B
         most = min(most_on_cpu, VECTOR) if machine.on_cpu else _FIXED_ACCELERATOR_WIDTH
         return fitting(most, each, min(budget, _FIXED_ACCELERATOR_BYTES))
 
-    if outline.is_batch_invariant:
+    if summary.is_batch_invariant:
         widest = fitting(hints.cpu_batch if machine.on_cpu else _WIDEST, stepping, budget)
         width = _even_width(len(group.points) * replicates, widest, machine)
     else:
         width = fixed(hints.cpu_batch, stepping)
-    measure_batch = fixed(1, outline.measure_bytes)
+    measure_batch = fixed(1, summary.measure_bytes)
     # A span is cut into blocks of nearly equal length.
     block = 1 if machine.on_cpu else math.ceil(span / math.ceil(span / hints.quick_steps))
     return BatchShape(
-        width, measure_batch, spans, width * stepping + measure_batch * outline.measure_bytes, block
+        width, measure_batch, spans, width * stepping + measure_batch * summary.measure_bytes, block
     )
 
 

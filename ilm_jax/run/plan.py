@@ -120,7 +120,7 @@ def environment(machine: Machine) -> dict[str, str]:
 def _facts(group: Group, ids: list[int]) -> GroupFacts:
     return GroupFacts(
         ids=[ids[point] for point in group.points],
-        layout=group.outline.layout,
+        layout=group.summary.layout,
         kernel=target_of(group.models).kernel,
         baseline_keys=group.baseline_keys(),
         attachments=group.attachments(),
@@ -132,7 +132,7 @@ def _all_variables(groups: list[Group]) -> tuple[dict[str, Variable], dict[str, 
     variables: dict[str, Variable] = {}
     coordinates: dict[str, Labels] = {}
     for group in groups:
-        for name, (variable, labels) in group.outline.record.items():
+        for name, (variable, labels) in group.summary.record.items():
             other = variables.get(name, variable)
             if other.dims != variable.dims:
                 raise SettingError(
@@ -169,7 +169,7 @@ def _require_usable_names(variables: dict[str, Variable], request: Request) -> N
 
 
 def _require_goal(group: Group, request: Request) -> None:
-    recorded = group.outline.record.get(request.goal or "")
+    recorded = group.summary.record.get(request.goal or "")
     name = model_name(group.model)
     if recorded is None and request.stop_at_goal:
         reason = (

@@ -22,7 +22,7 @@ from ilm_jax.store.states import Layout, layout_of
 from ilm_jax.tracing import Traced
 
 
-class Parts(NamedTuple):
+class ModelTrace(NamedTuple):
     """The first argument of each is the model's traced settings."""
 
     init: Traced
@@ -43,15 +43,15 @@ class Recorded(NamedTuple):
     labels: list[Labels]
 
 
-class Outline(NamedTuple):
-    """What planning needs to know of the parts. It is small, and outlives them."""
+class TraceSummary(NamedTuple):
+    """What planning needs to know of a ModelTrace. It is small, and outlives it."""
 
     digests: dict[str, str]
     checks_digest: str
     messages: dict[int, str]
     """Of the checks, by their codes."""
     used: frozenset[str]
-    """The arguments that matter to any part."""
+    """The arguments that matter to any of the functions."""
     used_by_baseline: frozenset[str]
     calls_python: bool
     has_large_constants: bool
@@ -65,7 +65,7 @@ class Outline(NamedTuple):
     diagnostic_names: list[str]
 
 
-def trace_parts(model: Model, settings: Model) -> Parts:
+def trace_model(model: Model, settings: Model) -> ModelTrace:
     """`settings` is the same model, with arrays for its traced settings."""
     name, hints, baseline = model_name(model), model.hints(), model.bias_correction()
     has_diverged = hints.diverged or type(model).has_diverged
@@ -111,7 +111,7 @@ def trace_parts(model: Model, settings: Model) -> Parts:
     sampler = Sampler(baseline, settings) if baseline else None
     means = dict.fromkeys(sampler.names if sampler else (), np.float32(0))
     measured = Traced(measure, settings, keys, first.shapes, memo.shapes, time, means)
-    return Parts(first, stepped, memo, measured, Traced(has_diverged, settings, first.shapes), sampler)
+    return ModelTrace(first, stepped, memo, measured, Traced(has_diverged, settings, first.shapes), sampler)
 
 
 @contextlib.contextmanager
@@ -133,37 +133,43 @@ def explaining_tracers() -> Iterator[None]:
         raise
 
 
-def outline(parts: Parts, model: Model, report: Report) -> Outline:
+def summarise_trace(traced: ModelTrace, model: Model, report: Report) -> TraceSummary:
     prints = {
-        "init": [parts.init.identify()],
-        "step": [parts.step.identify()],
-        "measure": [parts.measure.identify(), parts.blank_memo.identify()],
-        "baseline": [parts.sampler.fingerprint] if parts.sampler else [],
+        "init": [traced.init.identify()],
+        "step": [traced.step.identify()],
+        "measure": [traced.measure.identify(), traced.blank_memo.identify()],
+        "baseline": [traced.sampler.fingerprint] if traced.sampler else [],
     }
     every = [one for listed in prints.values() for one in listed]
-    measures, diagnostics = parts.measure.shapes[0], parts.step.shapes[1]
+    measures, diagnostics = traced.measure.shapes[0], traced.step.shapes[1]
     for name in measures.keys() & diagnostics.keys():
         raise SettingError(f"Both the step and the measure of {model_name(model)} record {name}: rename one.")
-    batched = parts.init, parts.step
+    batched = traced.init, traced.step
     # The released models have been tested instead.
-    guarded = [] if is_released(model) else [parts.init, parts.step, parts.measure]
-    messages = {part: found for part in guarded if (found := guards.messages_in(part.closed))}
-    return Outline(
-        checks_digest=hashed([Traced(part.checked, *part.arguments).identify().digest for part in messages]),
+    guarded = [] if is_released(model) else [traced.init, traced.step, traced.measure]
+    messages = {function: found for function in guarded if (found := guards.messages_in(function.closed))}
+    return TraceSummary(
+        checks_digest=hashed(
+            [Traced(function.checked, *function.arguments).identify().digest for function in messages]
+        ),
         messages={code: message for found in messages.values() for code, message in found.items()},
         digests={name: hashed([one.digest for one in listed]) for name, listed in prints.items()},
         used=frozenset().union(*(one.used for one in every)),
-        used_by_baseline=parts.sampler.fingerprint.used if parts.sampler else frozenset(),
+        used_by_baseline=traced.sampler.fingerprint.used if traced.sampler else frozenset(),
         calls_python=any(one.calls_python for one in every),
-        has_large_constants=any(part.has_large_constants for part in parts if isinstance(part, Traced)),
-        is_batch_invariant=all(is_batch_invariant(part.needed, target_of(model).on_cpu) for part in batched),
-        step_bytes=max(peak_bytes(part.needed) for part in batched),
-        measure_bytes=peak_bytes(parts.measure.needed),
-        layout=layout_of(parts.init.shapes),
+        has_large_constants=any(
+            function.has_large_constants for function in traced if isinstance(function, Traced)
+        ),
+        is_batch_invariant=all(
+            is_batch_invariant(function.needed, target_of(model).on_cpu) for function in batched
+        ),
+        step_bytes=max(peak_bytes(function.needed) for function in batched),
+        measure_bytes=peak_bytes(traced.measure.needed),
+        layout=layout_of(traced.init.shapes),
         record={
             name: _recorded(name, shape, model, report) for name, shape in (measures | diagnostics).items()
         },
-        baseline_names=parts.sampler.names if parts.sampler else [],
+        baseline_names=traced.sampler.names if traced.sampler else [],
         diagnostic_names=list(diagnostics),
     )
 
