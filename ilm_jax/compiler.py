@@ -33,6 +33,8 @@ _CPU_OPTIONS: dict[str, Any] = {
     # Lets a loop update its weights in place.
     "xla_cpu_copy_insertion_use_region_analysis": True,
     "xla_disable_hlo_passes": ",".join(_DISABLED_PASSES),
+    # With many small kernels ready at once, XLA hands them to other threads, which can double a step's cost.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     "xla_cpu_prefer_vector_width": 512,
     # Level 3 unrolls a short lane loop before it can be vectorised.
     "xla_backend_optimization_level": 2,

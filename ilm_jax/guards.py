@@ -69,25 +69,41 @@ def evaluate(closed: Any, operands: Sequence[Any], failure: Any = PASSED) -> tup
     def read(atoms: Sequence[Any]) -> list[Any]:
         return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
 
+    waiting: list[tuple[Array, str]] = []
     for equation in jaxpr.eqns:
+        inputs = read(equation.invars)
         with equation.ctx.manager:
-            results, failure = _evaluate_one(equation, read(equation.invars), failure)
+            if equation.primitive is _require:
+                results = []
+                waiting.append((inputs[0], equation.params["message"]))
+            elif any(map(messages_in, jaxprs_in_params(equation.params))):
+                results, failure = _look_inside(equation, inputs, _first_failure(failure, waiting))
+                waiting = []
+            else:
+                results = _as_it_is(equation, inputs)
         values.update(zip(equation.outvars, results, strict=True))
-    return read(jaxpr.outvars), failure
+    return read(jaxpr.outvars), _first_failure(failure, waiting)
 
 
-def _evaluate_one(equation: JaxprEqn, operands: list[Any], failure: Any) -> tuple[list[Any], Array]:
+def _first_failure(earlier: Any, checks: list[tuple[Array, str]]) -> Array:
+    """All the conditions share one reduction. That is quicker to compile and to run than one each."""
+    if not checks:
+        return earlier
+    places = [
+        jnp.where(jnp.ravel(condition), len(checks), place) for place, (condition, _) in enumerate(checks)
+    ]
+    first = jnp.concatenate(places).min(initial=len(checks))
+    codes = jnp.array([*(_code(message) for _, message in checks), PASSED], jnp.uint32)
+    return jnp.where(earlier == PASSED, codes[first], earlier)
+
+
+def _as_it_is(equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
+    results = equation.primitive.bind(*operands, **equation.primitive.get_bind_params(equation.params))
+    return results if equation.primitive.multiple_results else [results]
+
+
+def _look_inside(equation: JaxprEqn, operands: list[Any], failure: Any) -> tuple[list[Any], Array]:
     primitive, params = equation.primitive, equation.params
-
-    def as_it_is() -> list[Any]:
-        results = primitive.bind(*operands, **primitive.get_bind_params(params))
-        return results if primitive.multiple_results else [results]
-
-    if primitive is _require:
-        fails_first = (failure == PASSED) & ~jnp.all(operands[0])
-        return [], jnp.where(fails_first, np.uint32(_code(params["message"])), failure)
-    if not any(map(messages_in, jaxprs_in_params(params))):
-        return as_it_is(), failure
     if primitive is lax.cond_p:
         branches = [functools.partial(evaluate, branch) for branch in params["branches"]]
         return lax.switch(operands[0], branches, operands[1:], failure)
@@ -100,7 +116,7 @@ def _evaluate_one(equation: JaxprEqn, operands: list[Any], failure: Any) -> tupl
     called = params.get("jaxpr") or params.get("call_jaxpr") or params["call"]
     results, failure = evaluate(called, operands, failure)
     # A `custom_vmap` function must keep its rule. Of this second copy, XLA keeps what the checks need.
-    return as_it_is() if primitive.name == "custom_vmap_call" else results, failure
+    return _as_it_is(equation, operands) if primitive.name == "custom_vmap_call" else results, failure
 
 
 def _while(

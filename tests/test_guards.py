@@ -103,3 +103,14 @@ def test_a_changed_check_is_not_hidden_by_an_earlier_program():
 def test_a_plain_call_is_checked_at_once():
     with pytest.raises(ilm.SettingError, match="in step"):
         Checked(bad_step=2.0).step(None, 2.0)
+
+
+def test_the_earliest_failure_is_the_one_reported():
+    def several(x):
+        require(x[:2] < 9, "holds")
+        require(x < 3, "the cause")
+        require(x[:2] < 0, "an effect")
+        require(x > 0, "another effect")
+
+    with pytest.raises(ilm.SettingError, match="the cause"):
+        call_afresh(several, np.arange(4))
