@@ -33,6 +33,16 @@ def require(condition: ArrayLike, message: str) -> None:
     _require.bind(jnp.asarray(condition, bool), message=message)
 
 
+def returned_array(value: Any, shape: tuple[int, ...], step: str, what: str, kinds: str = "iuf") -> Array:
+    """What a step returned, if it is an array of this shape and of one of these NumPy kinds."""
+    array = jnp.asarray(value) if hasattr(value, "dtype") or isinstance(value, list | tuple) else None
+    if array is None or array.shape != shape or array.dtype.kind not in kinds:
+        given = value if array is None else jax.typeof(array).str_short()
+        numbers = "numbers" if "f" in kinds else "integers"
+        raise SettingError(f"{step}() gave {given} for its {what}: return {numbers} of shape {list(shape)}.")
+    return array
+
+
 def _require_now(condition: Array, message: str) -> list[Array]:
     if not np.all(condition):
         raise SettingError(message)

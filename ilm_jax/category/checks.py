@@ -2,19 +2,19 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from ilm_jax.category.assertion import Assertion
 from ilm_jax.category.labels import Label
 from ilm_jax.errors import SettingError
-from ilm_jax.guards import require
+from ilm_jax.guards import require, returned_array
 
 
 def pairs(returned: Any, agents: int) -> tuple[Array, Array]:
     speakers, listeners = _parts(returned, "pair_agents", "speakers", "listeners")
-    shape = (jnp.asarray(listeners).size if _is_array(listeners) else agents // 2,)
+    shape = np.shape(listeners)[:1] or (agents // 2,)
     speakers = _below(agents, speakers, shape, "pair_agents", "speakers")
     listeners = _below(agents, listeners, shape, "pair_agents", "listeners")
     times = jnp.zeros(agents, jnp.int32).at[listeners].add(1)
@@ -38,8 +38,8 @@ def assertions(returned: Any, labels: int, count: int) -> Assertion:
 def updated(returned: Any, before: Label) -> Label:
     """A NaN is no mistake here: the lineage is then reported as diverged."""
     prototype, bound = _parts(returned, "update", *Label._fields)
-    prototype = _array(prototype, before.prototype.shape, "update", "prototypes").astype(jnp.float32)
-    bound = _array(bound, before.bound.shape, "update", "bounds").astype(jnp.float32)
+    prototype = returned_array(prototype, before.prototype.shape, "update", "prototypes").astype(jnp.float32)
+    bound = returned_array(bound, before.bound.shape, "update", "bounds").astype(jnp.float32)
     require(~(bound < 0), "update() gave a negative bound: keep each at 0 or more.")
     return Label(prototype, bound)
 
@@ -68,26 +68,13 @@ def _parts(returned: Any, step: str, *names: str) -> Any:
     return returned
 
 
-def _is_array(value: Any) -> bool:
-    return hasattr(value, "dtype") or isinstance(value, list | tuple)
-
-
-def _array(value: Any, shape: tuple[int, ...], step: str, what: str, kinds: str = "iuf") -> Array:
-    array = jnp.asarray(value) if _is_array(value) else None
-    if array is None or array.shape != shape or array.dtype.kind not in kinds:
-        given = value if array is None else jax.typeof(array).str_short()
-        numbers = "numbers" if "f" in kinds else "integers"
-        raise SettingError(f"{step}() gave {given} for its {what}: return {numbers} of shape {list(shape)}.")
-    return array
-
-
 def _finite(value: Any, shape: tuple[int, ...], step: str, what: str) -> Array:
-    array = _array(value, shape, step, what).astype(jnp.float32)
+    array = returned_array(value, shape, step, what).astype(jnp.float32)
     require(jnp.isfinite(array), f"{step}() gave NaN or infinity among its {what}: return finite numbers.")
     return array
 
 
 def _below(limit: int, value: Any, shape: tuple[int, ...], step: str, what: str, kinds: str = "iu") -> Array:
-    array = _array(value, shape, step, what, kinds).astype(jnp.int32)
+    array = returned_array(value, shape, step, what, kinds).astype(jnp.int32)
     require((array >= 0) & (array < limit), f"{step}() gave {what} out of range: use 0 to {limit - 1}.")
     return array
