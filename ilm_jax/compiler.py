@@ -43,6 +43,8 @@ _GPU_OPTIONS: dict[str, Any] = {
     # Autotuning picks kernels by timing them, so two compilations could round differently.
     "xla_gpu_autotune_level": 0,
     "xla_gpu_exclude_nondeterministic_ops": True,
+    # That leaves no kernel for a product that XLA has fused for Triton, so products go to cuBLAS.
+    "xla_gpu_enable_triton_gemm": False,
 }
 
 

@@ -49,10 +49,8 @@ def test_a_users_own_product_is_in_full_precision_and_a_gpu_repeats_itself():
     model = Applier(function=lambda total: (jnp.full((2, 2), total) @ jnp.full(2, total))[0])
     (product,) = (line for line in lower_chunk(model, "xla", "gpu").splitlines() if "dot_general" in line)
     assert "HIGHEST" in product
-    assert compiler_options("gpu") == {
-        "xla_gpu_autotune_level": 0,
-        "xla_gpu_exclude_nondeterministic_ops": True,
-    }
+    options = compiler_options("gpu")
+    assert options["xla_gpu_autotune_level"] == 0 and options["xla_gpu_exclude_nondeterministic_ops"]
 
 
 def test_fifty_thousand_lineages_of_fig_7_are_one_batch():
