@@ -49,9 +49,9 @@ class Engine:
         self._compiling = threading.Lock()
 
     def start(self) -> None:
-        """Call this on the user's thread, which has their JAX settings, before `run`."""
+        """Call this before `run`. It traces the model once, for both the baseline and the main program."""
         if self._baselines is None:
-            # A command has no such settings, and may find that it needs no trace.
+            # A command may find both on disk, and need no trace.
             self._traced = None if shelf.is_open() else self.group.traced()
             # On the other cores, while the main program compiles.
             self._baselines = self._helpers.submit(self.group.add_baselines, self.facts, self._helpers.map)
@@ -118,16 +118,9 @@ class Engine:
     def trace(self, inputs: tuple[PyTree, ...]) -> Traced:
         """The whole program, for a batch."""
         traced = self._traced or self.group.traced()
+        options = self._goal, bool(self.group.summary.messages), self.shape.measure_batch, self.shape.block
         with self.group.traces.context.tracing():
-            advance = functools.partial(
-                chunk.advance,
-                traced,
-                self._goal,
-                bool(self.group.summary.messages),
-                self.shape.measure_batch,
-                self.shape.block,
-            )
-            return Traced(advance, *inputs)
+            return Traced(functools.partial(chunk.advance, traced, *options), *inputs)
 
     def _program(self, inputs: tuple[PyTree, ...], device: Any) -> Callable[..., list[Array]]:
         summary, batch = self.group.summary, (self.shape.measure_batch, self.shape.block)

@@ -47,7 +47,9 @@ class TraceSummary(NamedTuple):
     """What planning needs to know of a ModelTrace. It is small, and outlives it."""
 
     digests: dict[str, str]
+    """Of what each function computes. They identify the model."""
     checks_digest: str
+    """Checks change no result, so this tells only compiled programs apart."""
     messages: dict[int, str]
     """Of the checks, by their codes."""
     used: frozenset[str]
@@ -58,6 +60,7 @@ class TraceSummary(NamedTuple):
     is_batch_invariant: bool
     """Whether a lineage rounds alike in batches of any size. If not, batches are padded to one size."""
     step_bytes: int
+    """Roughly the memory that one lineage needs, beyond its state."""
     measure_bytes: int
     layout: Layout
     record: dict[str, Recorded]
@@ -134,6 +137,9 @@ def explaining_tracers() -> Iterator[None]:
 
 
 def summarise_trace(traced: ModelTrace, model: Model, report: Report) -> TraceSummary:
+    measures, diagnostics = traced.measure.shapes[0], traced.step.shapes[1]
+    for name in measures.keys() & diagnostics.keys():
+        raise SettingError(f"Both the step and the measure of {model_name(model)} record {name}: rename one.")
     prints = {
         "init": [traced.init.identify()],
         "step": [traced.step.identify()],
@@ -141,29 +147,20 @@ def summarise_trace(traced: ModelTrace, model: Model, report: Report) -> TraceSu
         "baseline": [traced.sampler.fingerprint] if traced.sampler else [],
     }
     every = [one for listed in prints.values() for one in listed]
-    measures, diagnostics = traced.measure.shapes[0], traced.step.shapes[1]
-    for name in measures.keys() & diagnostics.keys():
-        raise SettingError(f"Both the step and the measure of {model_name(model)} record {name}: rename one.")
-    batched = traced.init, traced.step
-    # The released models have been tested instead.
-    guarded = [] if is_released(model) else [traced.init, traced.step, traced.measure]
-    messages = {function: found for function in guarded if (found := guards.messages_in(function.closed))}
+    batched, functions = (traced.init, traced.step), (traced.init, traced.step, traced.measure)
+    # The released models have been tested, so they do not pay for their checks.
+    guarded = {} if is_released(model) else {one: guards.messages_in(one.closed) for one in functions}
+    checks = [Traced(one.checked, *one.arguments).identify() for one in guarded if guarded[one]]
     return TraceSummary(
-        checks_digest=hashed(
-            [Traced(function.checked, *function.arguments).identify().digest for function in messages]
-        ),
-        messages={code: message for found in messages.values() for code, message in found.items()},
         digests={name: hashed([one.digest for one in listed]) for name, listed in prints.items()},
+        checks_digest=hashed([one.digest for one in checks]),
+        messages={code: message for found in guarded.values() for code, message in found.items()},
         used=frozenset().union(*(one.used for one in every)),
         used_by_baseline=traced.sampler.fingerprint.used if traced.sampler else frozenset(),
-        calls_python=any(one.calls_python for one in every),
-        has_large_constants=any(
-            function.has_large_constants for function in traced if isinstance(function, Traced)
-        ),
-        is_batch_invariant=all(
-            is_batch_invariant(function.needed, target_of(model).on_cpu) for function in batched
-        ),
-        step_bytes=max(peak_bytes(function.needed) for function in batched),
+        calls_python=any(one.calls_python for one in every + checks),
+        has_large_constants=any(one.has_large_constants for one in (*functions, traced.blank_memo)),
+        is_batch_invariant=all(is_batch_invariant(one.needed, target_of(model).on_cpu) for one in batched),
+        step_bytes=max(peak_bytes(one.needed) for one in batched),
         measure_bytes=peak_bytes(traced.measure.needed),
         layout=layout_of(traced.init.shapes),
         record={
