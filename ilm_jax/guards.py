@@ -84,7 +84,7 @@ def evaluate(closed: Any, operands: Sequence[Any], failure: Any = PASSED) -> tup
         inputs = read(equation.invars)
         with equation.ctx.manager:
             if equation.primitive is _require:
-                results = []
+                results: list[Any] = []
                 waiting.append((inputs[0], equation.params["message"]))
             elif any(map(messages_in, jaxprs_in_params(equation.params))):
                 results, failure = _look_inside(equation, inputs, _first_failure(failure, waiting))

@@ -61,9 +61,8 @@ def scales(returned: Any) -> Array:
 
 
 def _parts(returned: Any, step: str, *names: str) -> Any:
-    if not (isinstance(returned, tuple | list) or getattr(returned, "ndim", 0)) or len(returned) != len(
-        names
-    ):
+    has_rows = isinstance(returned, tuple | list) or np.ndim(returned) > 0
+    if not has_rows or len(returned) != len(names):
         raise SettingError(f"{step}() must return {len(names)} arrays: ({', '.join(names)}).")
     return returned
 

@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Hashable, Sequence
+from typing import cast
 
 import jax
 import numpy as np
 
-from ilm_jax.baseline import Mapper, Means, settings_digest
+from ilm_jax.baseline import Mapper, Means, Sampler, settings_digest
 from ilm_jax.errors import SettingError
 from ilm_jax.hints import Hints, Report
 from ilm_jax.model import (
@@ -99,7 +100,7 @@ class Group:
     def add_baselines(self, facts: GroupFacts, mapper: Mapper = map) -> None:
         """Computes those that are still missing."""
         missing = {key: place for place, key in enumerate(facts.baseline_keys) if key not in facts.baselines}
-        sampler = functools.cache(lambda: self.traced().sampler)
+        sampler = functools.cache(lambda: cast(Sampler, self.traced().sampler))
 
         def means(key: str, place: int) -> Means:
             digest = self.summary.digests["baseline"]
