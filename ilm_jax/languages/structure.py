@@ -1,9 +1,7 @@
 """How far signals mirror meanings: their distances, the Mantel test of those, and disentanglement."""
 
-import functools
 import math
 import numbers
-import operator
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
@@ -85,7 +83,9 @@ class Comparison:
     def between_meanings(self, rows: np.ndarray, pairs: Pairs) -> np.ndarray:
         facts = self.utterances.facts
         if self.meaning_distance is None:
-            return _total(_between_values(fact, rows, pairs) for fact in facts)
+            categories = [fact.codes[rows] for fact in facts if fact.kind == "plain"]
+            quantities = (_between_values(fact, rows, pairs) for fact in facts if fact.kind != "plain")
+            return sum(quantities, _differing(categories, len(rows), pairs))
         _, first, codes = np.unique(self.utterances.meanings[rows], return_index=True, return_inverse=True)
         meanings = [tuple(fact.values[fact.codes[row]] for fact in facts) for row in rows[first]]
         return _users_distances("meaning_distance", self.meaning_distance, meanings, codes, pairs)
@@ -98,7 +98,7 @@ class Comparison:
             return _users_distances("distance", self.distance, items, codes, pairs)
         scorer, forms = _SIGNAL_DISTANCES[self.distance], self.utterances.forms[signals]
         if forms.ndim == 2 and self.distance == "hamming":
-            return _total(word.take(first) != word.take(second) for word in forms.T)
+            return _differing(list(forms.T.copy()), len(rows), pairs)
         if len(forms) ** 2 <= 4 * len(first):
             every = forms.tolist()
             return process.cdist(every, every, scorer=scorer, dtype=np.float64)[first, second]
@@ -186,11 +186,20 @@ def _conditional_entropies(facts: np.ndarray, words: np.ndarray) -> np.ndarray:
     return np.bincount(row_and_value // values, terms)
 
 
+def _differing(columns: list[np.ndarray], size: int, pairs: Pairs) -> np.ndarray:
+    """In how many of the columns, which have `size` rows, each pair differs."""
+    # Where most pairs are wanted, it is quicker to compare them all than to look each one up.
+    as_square = size**2 <= 4 * len(pairs[0])
+    total = np.zeros((size, size) if as_square else len(pairs[0]), np.min_scalar_type(len(columns)))
+    for column in columns:
+        narrow = column.astype(np.min_scalar_type(column.max()))
+        unlike = narrow[:, None] != narrow if as_square else narrow.take(pairs[0]) != narrow.take(pairs[1])
+        total += unlike.view(np.uint8)
+    return total[pairs] if as_square else total
+
+
 def _between_values(fact: Fact, rows: np.ndarray, pairs: Pairs) -> np.ndarray:
-    codes = fact.codes[rows]
-    if fact.kind == "plain":
-        return codes.take(pairs[0]) != codes.take(pairs[1])
-    values = np.asarray(fact.values, float)
+    codes, values = fact.codes[rows], np.asarray(fact.values, float)
     gap = abs(values[codes][pairs[0]] - values[codes][pairs[1]])
     return np.minimum(gap, 360 - gap) / 180 if fact.kind == "circular" else gap / (np.ptp(values) or 1)
 
@@ -215,18 +224,19 @@ def _users_distances(
 
 def _standardised(distances: np.ndarray, ranked: bool) -> np.ndarray:
     """The distances or their ranks, with a mean of 0 and a variance of 1. Rounding breaks no tie."""
-    ascending, scale = np.sort(distances), abs(distances).max() or 1
-    is_new = ascending[1:] - ascending[:-1] > _ROUNDING * scale
-    bounds = np.flatnonzero(np.concatenate([[True], is_new, [True]]))
-    levels, counts = ascending[bounds[:-1]], bounds[1:] - bounds[:-1]
-    scores = field_measures.standardised(
-        field_measures.mean_ranks(counts) if ranked else levels / scale, counts
-    )
-    return scores[levels[1:].searchsorted(distances, "right")]
-
-
-def _total(parts: Iterator[np.ndarray]) -> np.ndarray:
-    return functools.reduce(operator.iadd, parts, next(parts).astype(float))
+    if distances.dtype.kind == "u":
+        counts = np.bincount(distances)
+        levels, places = np.arange(len(counts)), distances
+    else:
+        ascending = np.sort(distances)
+        scale = max(-ascending[0], ascending[-1]) or 1
+        is_new = ascending[1:] - ascending[:-1] > _ROUNDING * scale
+        bounds = np.flatnonzero(np.concatenate([[True], is_new, [True]]))
+        lowest, counts = ascending[bounds[:-1]], bounds[1:] - bounds[:-1]
+        levels, places = lowest / scale, lowest[1:].searchsorted(distances, "right")
+    return field_measures.standardised(field_measures.mean_ranks(counts) if ranked else levels, counts)[
+        places
+    ]
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:
