@@ -59,6 +59,7 @@ from .keys import streams as streams
 from .languages.files import read_language as read_language, write_language as write_language
 from .languages.frequency_files import read_frequencies as read_frequencies
 from .languages.measures import (
+    bag_of_symbols_disentanglement as bag_of_symbols_disentanglement,
     compositionality as compositionality,
     expressivity as expressivity,
     fact_word_map as fact_word_map,

@@ -62,7 +62,7 @@ def test_files_as_people_save_them_give_the_same_language(tmp_path, text):
         (TERNARY.replace(",21", ",23"), "line 7: .* only 0 to 2, or give a larger `alphabet`"),
         (CLEAN.replace("01,000", '01,"000'), "line 3 opens a quotation"),
         ("Shape,Word\n1,ka\n", "Its columns are: Shape, Word"),
-        (CLEAN.encode("utf-16"), "save it as CSV UTF-8"),
+        (CLEAN.encode("utf-16"), "save it as CSV UTF-8, .* `encoding=utf-16`"),
     ],
 )
 def test_a_bad_file_gets_a_message_with_its_line(tmp_path, text, words):
@@ -144,6 +144,7 @@ def frequencies(tmp_path, text):
         "800 0,5\n",
         "800,0.5,\n",
         "800\n0,5\n",
+        "count\n800\n0.5\n\n\n",
         "Counts,,\n800,,\n0.5,,\n",
         "meanings,frequencies\n1,0.5\n0,800\n",
         "meaning_id,count\n1,0.5\n0,800\n",
@@ -164,9 +165,12 @@ def test_frequencies_are_in_row_order_only_where_they_stand_alone(tmp_path, text
         (",count\n1,400\n0,800\n", "beside count it has column 1"),
         ("count,\n400,1\n800,0\n", "beside count it has column 2"),
         ("Shape,Word,frequency\nstar,ka,400\ndisc,mi,800\n", "it has Shape, Word, .* column named meaning"),
+        ("count\n400\n\n800\n", "line 3 has no count"),
+        ("count,,\n,,\n400,,\n800,,\n", "line 2 has no count"),
+        ('400\n""\n800\n', "line 2 has no frequency"),
         ("star,400\ndisc,800\n", "no column is named 'frequency'"),
     ],
 )
-def test_frequencies_beside_what_may_be_their_meanings_are_refused(tmp_path, text, words):
+def test_frequencies_whose_meanings_are_in_doubt_are_refused(tmp_path, text, words):
     with pytest.raises(ilm.LanguageError, match=words):
         frequencies(tmp_path, text)

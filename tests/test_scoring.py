@@ -112,16 +112,44 @@ def test_distances_that_differ_only_by_rounding_are_tied():
     assert scores["topographic_similarity"].item() == pytest.approx(expected.statistic, abs=1e-12)
 
 
-def test_positional_disentanglement_needs_signals_of_one_length():
-    table = experiment(ragged=False)
+def mean_gap(features, table):
     gaps = []
-    for word in zip(*table["Word"], strict=True):
+    for word in (feature for feature in features if len(set(feature)) > 1):
         told = sorted(
             entropy(word) + entropy(table[f]) - entropy(word, table[f]) for f in ("Shape", "Angle", "Size")
         )
         gaps.append((told[-1] - told[-2]) / entropy(word))
-    assert ilm.score(table, **COLUMNS)["positional_disentanglement"].item() == pytest.approx(np.mean(gaps))
-    assert ilm.score(experiment(), **COLUMNS)["positional_disentanglement"].isna().all()
+    return np.mean(gaps)
+
+
+@pytest.mark.parametrize("ragged", [True, False])
+def test_each_groups_disentanglements_match_their_definitions(ragged):
+    table = experiment(ragged).sample(45, random_state=0).assign(Size=np.arange(45) % 4)
+    table.loc[table["Generation"] == 2, "Word"] = table["Word"].str[:3]
+    scores = ilm.score(table, **COLUMNS, by="Chain,Generation")
+    for row, (_, group) in zip(scores.itertuples(), table.groupby(["Chain", "Generation"]), strict=True):
+        words = group["Word"].tolist()
+        counts = [[word.count(letter) for word in words] for letter in set("".join(words))]
+        assert row.bag_of_symbols_disentanglement == pytest.approx(mean_gap(counts, group))
+        expected = mean_gap(zip(*words, strict=True), group) if len(set(map(len, words))) == 1 else np.nan
+        assert row.positional_disentanglement == pytest.approx(expected, nan_ok=True)
+
+
+def test_a_language_of_free_word_order_is_disentangled_only_as_a_bag():
+    rows = [[a, 3 + b][:: 1 if (a + b) % 2 else -1] for a in range(3) for b in range(3)]
+    language = ilm.Language(rows, values=3, alphabet=6)
+    assert ilm.bag_of_symbols_disentanglement(language) == pytest.approx(1)
+    assert ilm.positional_disentanglement(language) < 0.2
+
+
+def test_with_one_fact_disentanglement_is_undefined(capsys):
+    table = words_table("zok", "fen", "bau", "rix").assign(item=list("pqrs"), same="x")
+    for meaning in ("item", "item,same"):
+        assert ilm.score(table, meaning, "word").filter(like="disentanglement").isna().all(axis=None)
+    assert "all meanings are equally far apart" in capsys.readouterr().err
+    assert np.isnan(
+        [ilm.positional_disentanglement([1, 0]), ilm.bag_of_symbols_disentanglement([1, 0])]
+    ).all()
 
 
 @pytest.mark.parametrize("kept", [2**23, 0])
@@ -237,14 +265,16 @@ def test_blank_responses_are_counted_and_left_out():
 )
 def test_a_group_with_no_structure_to_measure_has_documented_values(words, expressivity):
     scores = ilm.score(words_table(*words), "a,b", "word").iloc[0]
-    assert scores["expressivity":].tolist() == [expressivity, 0, 0, 1, 0]
+    assert scores["expressivity":].tolist() == [expressivity, 0, 0, 1, 0, 0]
 
 
 def test_words_stay_text(tmp_path):
     words = ["NA", "nan", "null", "007", "7", "1e3", "1000", "None"]
     words_table(*words).to_csv(tmp_path / "words.csv", index=False)
     heard = set()
-    scores = ilm.score(tmp_path / "words.csv", "a,b", "word", distance=lambda a, b: heard.update((a, b)) or 1)
+    scores = ilm.score(
+        tmp_path / "words.csv", "a,b", "word", missing="none", distance=lambda a, b: heard.update((a, b)) or 1
+    )
     assert heard == set(words)
     assert scores[["size", "blank", "expressivity"]].values.tolist() == [[8, 0, 1]]
 
@@ -291,7 +321,9 @@ def test_files_as_people_save_them_print_the_same_scores(printed, text):
 def test_printed_labels_stay_text(printed):
     labels = ["-1", "007", "7", "=1+1", "@a", "NA", 'a "b", c']
     text = words_table(*"abcdefg").assign(size=labels).to_csv(index=False)
-    header, *rows = csv.reader(io.StringIO(printed(text, "--meaning=a", "--signal=word", "--by=size")))
+    header, *rows = csv.reader(
+        io.StringIO(printed(text, "--meaning=a", "--signal=word", "--by=size", "--missing=none"))
+    )
     assert header[:2] == ["size_group", "size"]
     assert {row[0] for row in rows} == {"-1", "007", "7", "'=1+1", "'@a", "NA", 'a "b", c'}
 
@@ -359,11 +391,13 @@ def test_scoring_a_table_starts_no_jax_back_end(tmp_path):
 @pytest.mark.slow
 def test_a_complete_table_starts_a_chain_that_its_flagfile_resumes(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    words_table("kak", "kka", "aka", "kak").to_csv("words.csv")
+    words_table("ké,a,ké,.", "ké,ké,a", "a,ké,a,.,a", "ké,a,ké").to_csv("words.csv", encoding="cp1252")
+    (tmp_path / "use.csv").write_text("Fréquences\nmeaning,count\n0,1\n1,1\n2,1\n3,9\n3,1\n", "cp1252")
     run = "run --model=one_way --replicates=1 --generations=1 --meaning=a,b --signal=word --out=own"
     with pytest.raises(ilm.SettingError, match="give its file as `initial`"):
         dispatch(run.split())
-    dispatch([*run.split(), "--initial=words.csv"])
+    reading = "--frequencies=use.csv --split=, --end=. --encoding=cp1252 --repeats=last --missing=NA,?"
+    dispatch([*run.split(), "--initial=words.csv", *reading.split()])
     result = ilm.load("own")
     assert (result.attrs["n"], result.attrs["signal_n"]) == (2, 3)
     assert result["raw_expressivity"].sel(generation=0).item() == 0.75

@@ -25,7 +25,7 @@ _HEADLINES = (
 _CHAIN_DETAILS = (
     *("raw_expressivity", "raw_compositionality", "raw_stability", "intelligibility", "distinct_languages"),
     *("simple_compositionality", "positional_disentanglement", "topographic_similarity"),
-    "raw_segment_compositionality",
+    *("bag_of_symbols_disentanglement", "raw_segment_compositionality"),
 )
 """What a chain records, but shows only when asked."""
 

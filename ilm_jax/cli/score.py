@@ -6,17 +6,18 @@ import csv
 import math
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
 from ilm_jax.errors import FolderError, SettingError, tell
+from ilm_jax.languages import options
 
 if TYPE_CHECKING:
     import pandas as pd
 
-OPERANDS = ("FILE",)
-_TABLE_FLAGS = ("meaning", "signal", "by", "along", "distance", "correlation")
+OPERANDS = ("FILE", "[FILE ...]")
+_TABLE_FLAGS = ("meaning", "signal", "by", "along", "distance", "correlation", "end", "split", "case")
 _LANGUAGE_FLAGS = ("against", "alphabet")
 
 
@@ -24,9 +25,17 @@ def define_flags(values: flags.FlagValues) -> None:
     def text(name: str, help: str, default: str | None = None) -> None:
         flags.DEFINE_string(name, default, help, values)
 
-    text("meaning", "The meanings' columns, as in Shape,Angle:circular,Size:numeric.")
-    text("signal", "A column of words, or several columns of symbols.")
-    text("by", "The columns that tell groups apart. Prints CSV, with a row for each group.")
+    text("meaning", "The meanings' columns, as in Shape,Angle:circular,Size:numeric or image:parts.")
+    text(
+        "signal",
+        "A column of words, several columns of symbols, or one for each generation: Form.{generation}.",
+    )
+    for name, help in options.HELP.items():
+        text(name, help)
+    text(
+        "by",
+        "The columns that tell groups apart, such as chain or file. Prints CSV, with a row for each group.",
+    )
     text("along", "The column along which to compare each group with the one before.")
     text(
         "distance",
@@ -43,26 +52,30 @@ def define_flags(values: flags.FlagValues) -> None:
     )
 
 
-def execute(values: flags.FlagValues, arguments: list[str], path: str) -> None:
+def execute(values: flags.FlagValues, arguments: list[str], *paths: str) -> None:
     if values.figure is not None and values.along is None:
         raise SettingError("`figure` draws scores against generation: name that column with `along`.")
-    if any(values[name].present for name in _TABLE_FLAGS):
-        _score_table(values, path)
-    else:
-        _score_language(values, path)
-
-
-def _score_table(values: flags.FlagValues, path: str) -> None:
+    reading = {name: values[name].value for name in options.HELP}
+    for_tables = [f"`{name}`" for name in _TABLE_FLAGS if values[name].present] + ["a second FILE"] * (
+        len(paths) > 1
+    )
+    if not for_tables:
+        return _score_language(values, paths[0], reading)
     for name in _LANGUAGE_FLAGS:
         if values[name].present:
-            other = next(other for other in _TABLE_FLAGS if values[other].present)
-            raise SettingError(f"`{name}` is for whole language files, and `{other}` for tables: drop one.")
+            raise SettingError(
+                f"`{name}` is for whole language files, and {for_tables[0]} for tables: drop one."
+            )
+    _score_table(values, paths, reading)
+
+
+def _score_table(values: flags.FlagValues, paths: tuple[str, ...], reading: dict[str, Any]) -> None:
     figure = None if values.figure is None else _figure_path(values)
 
     from ilm_jax.languages.scoring import score
 
     scores = score(
-        path,
+        paths if len(paths) > 1 else paths[0],
         values.meaning,
         values.signal,
         by=values.by,
@@ -71,6 +84,7 @@ def _score_table(values: flags.FlagValues, path: str) -> None:
         correlation=values.correlation,
         permutations=values.permutations,
         seed=values.seed,
+        **reading,
     )
     if figure is not None:
         from ilm_jax.analysis.figures import save_figure
@@ -80,7 +94,7 @@ def _score_table(values: flags.FlagValues, path: str) -> None:
         tell(f"Wrote {figure}")
     elif values.along is not None:
         tell("Add `figure=scores.png` to draw structure and error.")
-    if values.by or values.along:
+    if scores.columns[0] != "size":
         _print_groups(scores)
     else:
         _print_lines({str(name): column.item() for name, column in scores.items()})
@@ -97,11 +111,13 @@ def _figure_path(values: flags.FlagValues) -> Path:
     return path
 
 
-def _score_language(values: flags.FlagValues, path: str) -> None:
+def _score_language(values: flags.FlagValues, path: str, reading: dict[str, Any]) -> None:
     from ilm_jax.languages.files import read_language
 
-    language = read_language(path, alphabet=values.alphabet)
-    other = None if values.against is None else read_language(values.against, alphabet=values.alphabet)
+    language = read_language(path, alphabet=values.alphabet, **reading)
+    other = (
+        None if values.against is None else read_language(values.against, alphabet=values.alphabet, **reading)
+    )
 
     from ilm_jax.compiler import cache_compilations
     from ilm_jax.languages import measures
@@ -112,6 +128,7 @@ def _score_language(values: flags.FlagValues, path: str) -> None:
         measures.compositionality,
         measures.simple_compositionality,
         measures.positional_disentanglement,
+        measures.bag_of_symbols_disentanglement,
     )
     results = {measure.__name__: measure(language) for measure in simple}
     results["topographic_similarity"], results["mantel_p"] = measures.mantel_test(

@@ -5,7 +5,6 @@ and each word. Its alphabet is never guessed from its signals, so that a stray d
 """
 
 import csv
-import os
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -15,9 +14,11 @@ import numpy as np
 import pandas as pd
 
 from ilm_jax.atomic import replacing
-from ilm_jax.errors import LanguageError
+from ilm_jax.errors import LanguageError, SettingError
 from ilm_jax.languages import cells
-from ilm_jax.languages.reader import FilePath, naming_file, read_table
+from ilm_jax.languages.options import FilePath, Reading, Source
+from ilm_jax.languages.reader import naming_file, read_table
+from ilm_jax.languages.signals import BLANK
 from ilm_jax.languages.table import (
     MOST_CODES,
     MOST_MEANINGS,
@@ -31,14 +32,13 @@ from ilm_jax.languages.table import (
     symbols_below,
 )
 from ilm_jax.languages.utterances import (
-    BLANK,
     DIGIT_STRINGS,
     Columns,
     Names,
     language_columns,
     named_columns,
     numbered_columns,
-    refuse_repeats,
+    unrepeated,
     utterances_in,
 )
 
@@ -48,23 +48,38 @@ _KEEP_AS_TEXT = "A spreadsheet may have read it as a number: format the columns 
 
 
 def read_language(
-    path: FilePath, *, meaning: Names | None = None, signal: Names | None = None, alphabet: int | None = None
+    path: FilePath,
+    *,
+    meaning: Names | None = None,
+    signal: Names | None = None,
+    alphabet: int | None = None,
+    **options: object,
 ) -> Language:
     """Reads a language. Its rows may come in any order, and other columns are ignored.
 
     Args:
         meaning, signal: The columns of an experimenters' table, as `score` takes them.
         alphabet: How many symbols there are, if the file does not say.
+        options: How the table is written, as for `score`.
     """
-    named = named_columns(meaning, signal)
+    named, reading = named_columns(meaning, signal), Reading.of(**options)
     alphabet = None if alphabet is None else checked_base("alphabet", alphabet)
+    cuts_signals = reading.end or reading.split
+    if not named.meaning if named else cuts_signals:
+        raise SettingError("To read a language from a table of words, name both `meaning` and `signal`.")
     with naming_file(path):
-        if named is None or [name.lower() for name in named.names] == DIGIT_STRINGS.names:
-            language = _language_of_digits(read_table(path, _choose_digits), alphabet)
+        if named is None or (
+            [name.lower() for name in named.names] == DIGIT_STRINGS.names and not cuts_signals
+        ):
+            language = _language_of_digits(read_table(path, _choose_digits, reading), alphabet, reading)
         else:
-            language = _language_of_words(read_table(path, lambda _: named.names), named, alphabet)
-            language.source_columns = {side: ",".join(names) for side, names in named._asdict().items()}
-    language.source = os.path.abspath(os.path.expanduser(path))
+            language = _language_of_words(
+                read_table(path, lambda _: named.names, reading), named, alphabet, reading
+            )
+    columns = (
+        {side: ",".join(names) for side, names in named._asdict().items()} if named else {"signal": None}
+    )
+    language.source = Source.of(path, reading, **columns)
     return language
 
 
@@ -80,9 +95,11 @@ def write_language(language: LanguageLike, path: FilePath) -> None:
             writer.writerows(zip(*(column.tolist() for column in columns.values()), strict=True))
 
 
-def _language_of_words(table: pd.DataFrame, named: Columns, alphabet: int | None) -> Language:
+def _language_of_words(
+    table: pd.DataFrame, named: Columns, alphabet: int | None, reading: Reading
+) -> Language:
     """Numbers each column's values in their order, and the signals' symbols in theirs."""
-    utterances = utterances_in(table, named)
+    utterances = utterances_in(table, named, reading)
     sizes = {fact.name: len(fact.values) for fact in utterances.facts}
     values = min(sizes.values())
     if values < max(2, *sizes.values()) or values ** len(sizes) > MOST_MEANINGS:
@@ -91,8 +108,10 @@ def _language_of_words(table: pd.DataFrame, named: Columns, alphabet: int | None
             "a chain's facts all have the same number of values, at least 2, and make at most "
             f"{MOST_MEANINGS:,} meanings, but {found}: keep the rows of equally many values in each column."
         )
-    rows = _rows_in_order(table, [fact.codes for fact in utterances.facts], values, utterances.describe)
-    for row in np.flatnonzero(utterances.signals == BLANK)[:1]:
+    rows = _rows_in_order(
+        table, [fact.codes for fact in utterances.facts], values, reading, utterances.describe
+    )
+    for row in rows[utterances.signals[rows] == BLANK][:1]:
         raise LanguageError(f"{cells.where(table, row)} has no signal: a chain needs one for every meaning.")
     utterances.require_one_length(table, rows, "a chain needs signals of one length")
     words, symbols = utterances.words(rows)
@@ -118,11 +137,12 @@ def _choose_digits(header: Sequence[str]) -> list[str]:
     return columns.names + ["alphabet"] * states_alphabet
 
 
-def _language_of_digits(table: pd.DataFrame, alphabet: int | None) -> Language:
+def _language_of_digits(table: pd.DataFrame, alphabet: int | None, reading: Reading) -> Language:
     meaning, signal = language_columns(table.columns)
-    rows, values = rows_by_digits(table[meaning])
+    table = table.drop_duplicates(meaning, keep="last") if reading.repeats else table
+    rows, values = rows_by_digits(table[meaning], reading)
     if alphabet is None and "alphabet" in table:
-        alphabet = _digit(first := table["alphabet"].iloc[0])
+        alphabet = _digit(first := cells.text_of(table["alphabet"].iloc[0]))
         fault = "is not allowed: give every row the same, 2 or more"
         cells.check(table["alphabet"], lambda cell: None if cell == first and _digit(cell) >= 2 else fault)
     alphabet = checked_base("alphabet", alphabet or values)
@@ -130,21 +150,28 @@ def _language_of_digits(table: pd.DataFrame, alphabet: int | None) -> Language:
     return Language(codes_of(words, alphabet)[rows], len(words), values=values, alphabet=alphabet)
 
 
-def rows_by_digits(meanings: pd.DataFrame) -> tuple[np.ndarray, int]:
+def rows_by_digits(meanings: pd.DataFrame, reading: Reading) -> tuple[np.ndarray, int]:
     """The row of each meaning in turn, and how many values a fact has."""
     if _are_strings(meanings):
-        strings = meanings.iloc[:, 0].tolist()
+        strings = cells.filled(meanings.iloc[:, 0])
         n, symbols = max(Counter(map(len, strings)).most_common(1)[0][0], 1), set("".join(strings))
     else:
-        n, symbols = meanings.shape[1], {cell for name in meanings for cell in meanings[name].unique()}
+        n, symbols = (
+            meanings.shape[1],
+            {cell for name in meanings for cell in cells.filled(cells.distinct(meanings[name]).values)},
+        )
     # A whole language has values^n rows, so one stray digit cannot raise the count of values.
     values = max(2, min(max(map(_digit, symbols), default=0) + 1, round(len(meanings) ** (1 / n))))
     facts, gap = _digits(meanings, values, MOST_MEANINGS), " " * (values > 10)
-    return _rows_in_order(meanings, facts, values, lambda digits: gap.join(map(str, digits))), values
+    return _rows_in_order(meanings, facts, values, reading, lambda digits: gap.join(map(str, digits))), values
 
 
 def _rows_in_order(
-    table: pd.DataFrame, facts: list[np.ndarray], values: int, describe: Callable[[list[int]], str]
+    table: pd.DataFrame,
+    facts: list[np.ndarray],
+    values: int,
+    reading: Reading,
+    describe: Callable[[list[int]], str],
 ) -> np.ndarray:
     """The row of each meaning in turn, which must have just one."""
 
@@ -152,8 +179,8 @@ def _rows_in_order(
         return describe(digits_of(np.array([code]), len(facts), values)[0].tolist())
 
     codes = codes_of(facts, values)
-    refuse_repeats(table, codes, lambda row: shown(codes[row]), "keep one row for each meaning")
-    rows = np.argsort(codes)
+    rows = unrepeated(table, codes, reading, lambda row: shown(codes[row]), "keep one row for each meaning")
+    rows = rows[np.argsort(codes[rows])]
     if len(rows) < (count := values ** len(facts)):
         missing = int((codes[rows] == np.arange(len(rows))).sum())
         place = f", after {cells.where(table, rows[missing - 1])}" if missing else ""
@@ -190,7 +217,7 @@ def _digits_in_column(column: pd.Series, base: int, advice: str) -> np.ndarray:
         "For a table of other symbols, name its columns with `meaning` and `signal`"
     )
     cells.check(levels.values, lambda cell: None if 0 <= _digit(cell) < base else fault)
-    return np.array(list(map(_digit, levels.values)))[levels.codes]
+    return np.array(list(map(_digit, cells.texts(levels.values))))[levels.codes]
 
 
 def _digits_in_strings(column: pd.Series, base: int, advice: str) -> list[np.ndarray]:

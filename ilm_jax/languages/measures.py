@@ -17,6 +17,7 @@ from ilm_jax.iterated.fast.tables import every_code
 from ilm_jax.iterated.networks import Agent
 from ilm_jax.iterated.spaces import Symbols, strings
 from ilm_jax.iterated.transmission import Transmission
+from ilm_jax.languages.disentanglement import by_counts
 from ilm_jax.languages.spoken import understood
 from ilm_jax.languages.structure import Comparison
 from ilm_jax.languages.table import Language, LanguageLike, as_language
@@ -63,12 +64,23 @@ def simple_compositionality(language: LanguageLike) -> float:
 
 
 def positional_disentanglement(language: LanguageLike) -> float:
-    """How far each word tells of one fact only. A constant language scores 0.
+    """How far each word tells of one fact only. A constant language scores 0, and one with one fact NaN.
 
     >>> positional_disentanglement([0b00, 0b01, 0b11, 0b10])  # (a, b) -> (a, a xor b)
     0.5
     """
-    return _count_measure(language, field_measures.positional_disentanglement)
+    language = as_language(language)
+    return _count_measure(language, field_measures.positional_disentanglement) if language.n > 1 else np.nan
+
+
+def bag_of_symbols_disentanglement(language: LanguageLike) -> float:
+    """How far each symbol's count in a signal tells of one fact only, wherever the symbol stands.
+
+    >>> bag_of_symbols_disentanglement(Language([[0, 2], [3, 0], [2, 1], [1, 3]], alphabet=4))
+    1.0
+    """
+    language = as_language(language)
+    return float(by_counts(utterances_of(language), [np.arange(len(language.signals))])[0])
 
 
 def topographic_similarity(language: LanguageLike, seed: int = 0) -> float:

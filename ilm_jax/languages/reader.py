@@ -1,52 +1,67 @@
-"""The one reader of users' tables: text files as people really save them, and DataFrames.
+"""The one reader of users' tables. It gives the columns that the caller chooses, a row to an utterance."""
 
-It finds the columns that the caller chooses, and leaves their meaning to the caller.
-"""
-
-import array
 import contextlib
 import csv
-import itertools
 import os
-import unicodedata
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from ilm_jax.errors import LanguageError
-from ilm_jax.languages.cells import texts
+from ilm_jax.errors import LanguageError, SettingError
+from ilm_jax.languages import cells
+from ilm_jax.languages.options import FilePath, Reading
+from ilm_jax.languages.sheets import Chooser, folded, read_sheet
 
-_SEPARATORS = ",;\t| "
-_MOST_LINES_ABOVE_HEADER = 1000
-_MOST_COLUMNS_LISTED = 60
-
-FilePath: TypeAlias = str | os.PathLike[str]
-Chooser: TypeAlias = Callable[[Sequence[str]], Sequence[str]]
-"""Given a table's header, names the columns to read."""
+_FILE_COLUMNS = ("file", "source_file")
+_MAYBE_MISSING = ("NA", "N/A", "#N/A", "<NA>", "NaN", "NULL")
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
-class _Header(NamedTuple):
-    line: int
-    separator: str
-    names: list[str]
-
-    @property
-    def filled(self) -> int:
-        return sum(map(bool, self.names))
-
-
-def read_table(source: pd.DataFrame | FilePath, choose: Chooser) -> pd.DataFrame:
+def read_table(
+    source: pd.DataFrame | FilePath | Sequence[FilePath], choose: Chooser, reading: Reading
+) -> pd.DataFrame:
     """The chosen columns, under the names that they were chosen by, without the empty rows.
 
-    A file's cells stay text. The index says where each row came from, as in "line 7", for messages.
+    A file's cells stay text, and its name is the column `file`. A name such as Form.{generation} stacks
+    Form.0, Form.1, ... into one column, and adds the column `generation`. The index says where each row
+    came from, for `cells.where`.
     """
-    table = _read_frame(source, choose) if isinstance(source, pd.DataFrame) else _read_text(source, choose)
-    if table.empty:
-        raise LanguageError("the table has no rows.")
-    return table
+    if isinstance(source, pd.DataFrame):
+        return _read_one(source, None, choose, reading)
+    if isinstance(source, str | os.PathLike):
+        return _read_one(Path(source).expanduser(), Path(source).name, choose, reading)
+    if (
+        not isinstance(source, Sequence)
+        or not source
+        or not all(isinstance(one, str | os.PathLike) for one in source)
+    ):
+        raise LanguageError(
+            f"This {type(source).__name__} is not a table: give a DataFrame, a path or paths."
+        )
+    paths = [Path(os.path.abspath(os.path.expanduser(path))) for path in source]
+    folder = os.path.commonpath([path.parent for path in paths])
+    tables: dict[tuple[str, str], pd.DataFrame] = {}
+    for path in paths:
+        with naming_file(name := path.relative_to(folder).as_posix()):
+            table = _read_one(path, name, choose, reading)
+            if any(name == other for other, _ in tables):
+                raise LanguageError("it is given twice: name each file once.")
+        tables[name, table.index.name] = table
+    return pd.concat(tables)
+
+
+def placeholders(names: Iterable[str]) -> list[str]:
+    """
+    >>> placeholders(["Shape", "Form.{generation}", "Seen.{generation}"])
+    ['generation']
+    """
+    found = list(dict.fromkeys(_PLACEHOLDER.findall(" ".join(names))))
+    if len(found) > 1:
+        raise SettingError(f"A table is stacked in one way only: use {{{found[0]}}} in every column's name.")
+    return found
 
 
 @contextlib.contextmanager
@@ -56,118 +71,66 @@ def naming_file(path: FilePath) -> Iterator[None]:
         yield
     except OSError as error:
         raise LanguageError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise LanguageError(f"{path} is not UTF-8 text: save it as CSV UTF-8.") from None
     except (LanguageError, csv.Error) as error:
         raise LanguageError(f"{path}: {error}") from None
 
 
-def _read_frame(frame: pd.DataFrame, choose: Chooser) -> pd.DataFrame:
-    """A named level of the index counts as a column."""
-    in_index = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    frame = frame.assign(**{str(name): frame.index.get_level_values(name) for name in in_index})
-    places = _places(list(map(str, frame.columns)), choose, "the header")
-    table = frame.iloc[:, list(places.values())].set_axis(list(places), axis=1)
-    empty = np.ones(len(table), bool)
-    for name in places:
-        empty[empty] = [not text for text in texts(table[name][empty])]
-    return table.set_axis(frame.index.to_flat_index().rename("row"))[~empty]
+def _read_one(
+    source: pd.DataFrame | Path, file: str | None, choose: Chooser, reading: Reading
+) -> pd.DataFrame:
+    def stored(header: Sequence[str]) -> list[str]:
+        """The columns that the table itself must have."""
+        names, of_file = choose(header), set(_FILE_COLUMNS if file else ()) - set(map(folded, header))
+        added = {*map(folded, placeholders(names)), *of_file}
+        own = (name for name in names if folded(name) not in added)
+        return [column for name in own for column in _numbered(name, header).values() or [name]]
+
+    header, table = read_sheet(source, stored, reading)
+    if table.empty:
+        raise LanguageError("the table has no rows.")
+    table = pd.DataFrame({name: _without_missing(table[name], reading.missing) for name in table}, copy=False)
+    names = choose(header)
+    table = table.assign(
+        **{name: file for name in names if name not in table and folded(name) in _FILE_COLUMNS}
+    )
+    return _stacked(table, names, header) if placeholders(names) else table
 
 
-def _read_text(path: FilePath, choose: Chooser) -> pd.DataFrame:
-    with open(os.path.expanduser(path), encoding="utf-8-sig", newline="") as file:
-        top = list(itertools.islice(file, _MOST_LINES_ABOVE_HEADER))
-        header = _find_header(top, choose)
-        names = [name or f"column {place}" for place, name in enumerate(header.names, 1)]
-        places = _places(names, choose, f"line {header.line}")
-        columns: dict[str, list[str]] = {name: [] for name in places}
-        lines = array.array("q")
-        for line, cells in _rows(itertools.chain(top[header.line :], file), header):
-            lines.append(line)
-            for name, place in places.items():
-                columns[name].append(cells[place])
-    return pd.DataFrame(columns, pd.Index(np.asarray(lines), name="line"))
+def _numbered(name: str, header: Sequence[str]) -> dict[str, str]:
+    """The columns that a name with a placeholder stands for, by the number in each."""
+    if not (found := _PLACEHOLDER.search(name)):
+        return {}
+    before, after = (re.escape(part) for part in (name[: found.start()], name[found.end() :]))
+    matches = (re.fullmatch(rf"{before}(\d+){after}", column, re.IGNORECASE) for column in header)
+    return {match[1]: match[0] for match in matches if match}
 
 
-def _places(header: list[str], choose: Chooser, where: str) -> dict[str, int]:
-    """Where each chosen column is. Letter case matters only where it tells two columns apart."""
-    places = {}
-    for name in choose(header):
-        alike = [place for place, cell in enumerate(header) if _folded(cell) == _folded(name)]
-        found = [place for place in alike if header[place] == name] or alike
-        if len(found) > 1:
-            raise LanguageError(f"{where} names a column twice: keep one {name} column.")
-        if not found:
-            raise _no_column(name, header)
-        places[name] = found[0]
-    return places
+def _stacked(wide: pd.DataFrame, names: Sequence[str], header: list[str]) -> pd.DataFrame:
+    """One generation under another. Where one lacks a column, as the first lacks Seen.0, that is blank."""
+    (counter,), columns = placeholders(names), {name: _numbered(name, header) for name in names}
 
+    def column(name: str, number: str) -> pd.Series | str:
+        if folded(name) == folded(counter):
+            return number
+        return wide.get(columns[name].get(number), "") if columns[name] else wide[name]
 
-def _no_column(name: str, header: list[str]) -> LanguageError:
-    names = ", ".join(cell[:40] for cell in header[:_MOST_COLUMNS_LISTED])
-    names += ", ..." * (len(header) > _MOST_COLUMNS_LISTED)
-    remedy = "put the header meaning,signal above the rows, or name other columns with `meaning` and `signal`"
-    return LanguageError(
-        f"no column is named {name!r}{f': {remedy}' * (name in ('meaning', 'signal'))}. "
-        + (f"Its columns are: {names}." if names else "It is empty.")
+    numbers = sorted(set().union(*columns.values()), key=int)
+    return pd.concat(
+        pd.DataFrame({name: column(name, number) for name in [*names, counter]}, wide.index)
+        for number in numbers
     )
 
 
-def _folded(name: str) -> str:
-    # NumPy writes "# " before a header.
-    return unicodedata.normalize("NFC", name).strip().lstrip("#").strip().casefold()
-
-
-def _find_header(lines: list[str], choose: Chooser) -> _Header:
-    """The line, and the separator, that give every chosen column."""
-    candidates = list(_ways_to_split(lines))
-    matches = [
-        one for one in candidates if set(map(_folded, choose(one.names))) <= set(map(_folded, one.names))
-    ]
-    if delimited := [header for header in matches if header.separator != " "]:
-        # A title that lists the columns may stand straight above a header that has more of them.
-        near = [header for header in delimited if header.line <= delimited[0].line + 2]
-        return max(near, key=lambda header: header.filled)
-    if matches:
-        # Split at spaces, a title could name the columns too, among its other words.
-        return min(matches, key=lambda header: header.filled)
-    # The message will list the columns of the likeliest header: the first line with the commonest shape.
-    shapes = Counter((header.separator, len(header.names)) for header in candidates if header.filled > 1)
-    return max(
-        candidates,
-        key=lambda header: (shapes[header.separator, len(header.names)], header.filled),
-        default=_Header(0, ",", []),
-    )
-
-
-def _ways_to_split(lines: list[str]) -> Iterator[_Header]:
-    for (line, text), separator in itertools.product(enumerate(lines, 1), _SEPARATORS):
-        cells = next(csv.reader([text.removeprefix("# ")], delimiter=separator, skipinitialspace=True), [])
-        if any(names := [cell.strip() for cell in cells]):
-            yield _Header(line, separator, [names[0].removeprefix("# "), *names[1:]])
-
-
-def _rows(lines: Iterator[str], header: _Header) -> Iterator[tuple[int, list[str]]]:
-    """Each row's line number, and a cell for every column."""
-    width, line = len(header.names), header.line
-    has_letters = any(map(str.isalpha, "".join(header.names)))
-    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True)
-    for row in reader:
-        first_line, line = line + 1, header.line + reader.line_num
-        cells = list(map(str.strip, row))
-        if line > first_line and any(_holds_a_row(cell, header) for cell in row):
-            raise LanguageError(f"line {first_line} opens a quotation that runs over other rows: close it.")
-        if any(cells[width:]):
-            raise LanguageError(f"line {line} has more cells than the header: remove the extra ones.")
-        # Files that were joined end to end repeat their header.
-        if not any(cells) or (has_letters and cells == header.names):
-            continue
-        if header.separator == " " and sum(map(bool, cells)) < header.filled:
-            raise LanguageError(
-                f"line {line} has too few cells, and spaces cannot show which is blank: separate with commas."
-            )
-        yield line, cells + [""] * (width - len(cells))
-
-
-def _holds_a_row(cell: str, header: _Header) -> bool:
-    return any(part.count(header.separator) >= len(header.names) - 1 for part in cell.splitlines()[1:])
+def _without_missing(column: pd.Series, missing: str | None) -> pd.Series:
+    """Blanks the cells that are marked as missing. Until the user says how, a likely mark is refused."""
+    if missing == "none" or (missing is None and column.dtype.kind != "O"):
+        return column
+    marks = _MAYBE_MISSING if missing is None else [mark.strip() for mark in missing.split(",")]
+    texts = column if pd.api.types.is_string_dtype(column) else pd.Series(cells.texts(column))
+    is_marked = texts.isin(marks).to_numpy()
+    for row in np.flatnonzero(is_marked)[: int(missing is None)]:
+        raise LanguageError(
+            f"{cells.where(column, row)}: the {column.name} {texts.iloc[row]} may mark a missing answer. "
+            f"Say `missing={texts.iloc[row]}` if it does, or `missing=none` if it is text."
+        )
+    return column.mask(is_marked) if is_marked.any() else column

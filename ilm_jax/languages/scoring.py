@@ -3,26 +3,28 @@
 import contextlib
 import os
 import re
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ilm_jax.errors import LanguageError, SettingError, tell
-from ilm_jax.languages import cells
+from ilm_jax.languages import cells, disentanglement
 from ilm_jax.languages.files import read_language
-from ilm_jax.languages.reader import FilePath, naming_file, read_table
-from ilm_jax.languages.structure import MOST_FOR_MANTEL, Comparison, UsersDistance, disentanglement
+from ilm_jax.languages.options import FilePath, Reading
+from ilm_jax.languages.reader import naming_file, placeholders, read_table
+from ilm_jax.languages.signals import BLANK
+from ilm_jax.languages.structure import MOST_FOR_MANTEL, Comparison, UsersDistance
 from ilm_jax.languages.table import Language
 from ilm_jax.languages.utterances import (
-    BLANK,
     Names,
     Utterances,
     combined,
     language_columns,
     listed,
     named_columns,
-    refuse_repeats,
+    unrepeated,
     utterances_in,
     utterances_of,
 )
@@ -37,7 +39,7 @@ class Group(NamedTuple):
 
 
 def score(
-    table: pd.DataFrame | Language | FilePath,
+    table: pd.DataFrame | Language | FilePath | Sequence[FilePath],
     meaning: Names | None = None,
     signal: Names | None = None,
     *,
@@ -48,14 +50,17 @@ def score(
     correlation: str = "spearman",
     permutations: int = 999,
     seed: int = 0,
+    **options: Any,
 ) -> pd.DataFrame:
     """Measures a language, or each of many. The result has a row for each group.
 
     Args:
-        table: A DataFrame or a file with a row for each utterance, or a `Language`.
+        table: A DataFrame, a file or a list of files with a row for each utterance, or a `Language`.
         meaning: The columns that describe a meaning. `Angle:circular` is in degrees, `Size:numeric` is a
-            quantity, and any other is a category. A language file's columns need no naming.
-        signal: One column of text, or several columns of symbols.
+            quantity, `image:parts` is a file's name that holds the facts, and any other is a category, or a
+            list of them. Without any, rows correspond by their order. A language file's need no naming.
+        signal: One column of words or lists, or several columns of symbols. `Form.{generation}` stands
+            for a column for each generation.
         by: The columns that tell groups apart, such as the chain and the generation.
         along: The column along which each group is compared with the one before.
         distance: Between signals: "edit", "raw_edit", "hamming", or a function of two signals.
@@ -64,55 +69,63 @@ def score(
         correlation: "spearman" or "pearson".
         permutations: Shuffles in the Mantel test.
         seed: Seeds them, and the pairs sampled from a large group.
+        options: How the table is written: missing, end, split, repeats, case, encoding and sheet.
 
     >>> words = pd.DataFrame({"shape": list("oxox"), "size": list("ssll"), "word": ["ka", "ki", "mu", "mi"]})
     >>> score(words, meaning="shape,size", signal="word")["topographic_similarity"].round(3).item()
     0.707
     """
-    named, (by, along) = named_columns(meaning, signal), _grouping(by, along)
+    named, reading = named_columns(meaning, signal), Reading.of(**options)
+    by, along = _grouping(by, along, placeholders(named.names if named else []))
     distance = ("edit" if named else "hamming") if distance is None else distance
     choices = distance, meaning_distance, correlation, permutations, seed
-    if isinstance(table, str | os.PathLike) and not (named or by):
-        table = read_language(table)
+    is_language = not (named or by or reading.end or reading.split)
+    if isinstance(table, str | os.PathLike) and is_language:
+        table = read_language(table, **options)
     if isinstance(table, Language):
-        if named or by:
-            raise SettingError("A Language has no columns: drop `meaning`, `signal`, `by` and `along`.")
+        if not is_language:
+            raise SettingError("A Language has no columns: drop the arguments that describe them.")
         rows = np.arange(len(table.signals))
         return _measure(Comparison(utterances_of(table), *choices), [Group(rows, rows[:0], rows[:0])])
-    if not isinstance(table, pd.DataFrame | str | os.PathLike):
-        raise LanguageError(f"Cannot score a {type(table).__name__}: give a DataFrame, a path or a Language.")
-    with contextlib.nullcontext() if isinstance(table, pd.DataFrame) else naming_file(table):
-        table = read_table(table, lambda header: (named or language_columns(header)).names + by)
-        return _score_groups(table, Comparison(utterances_in(table, named), *choices), by, along)
+    with naming_file(table) if isinstance(table, str | os.PathLike) else contextlib.nullcontext():
+        table = read_table(table, lambda header: (named or language_columns(header)).names + by, reading)
+        comparison = Comparison(utterances_in(table, named, reading), *choices)
+        return _score_groups(table, comparison, by, along, reading)
 
 
-def _grouping(by: Names | None, along: str | None) -> tuple[list[str], str | None]:
-    """The column `along` also tells groups apart, whether or not `by` says so."""
-    names = listed("by", by)
-    if along is None:
-        return names, None
-    along = str(along).strip()
-    along = next((name for name in names if name.casefold() == along.casefold()), along)
-    return names + [along] * (along not in names), along
+def _grouping(by: Names | None, along: str | None, stacked: list[str]) -> tuple[list[str], str | None]:
+    """`along`, and the generations of a wide table, also tell groups apart, whether or not `by` says so."""
+    names: dict[str, str] = {}
+    along = None if along is None else str(along).strip()
+    for name in [*listed("by", by), *([] if along is None else [along]), *stacked]:
+        names.setdefault(name.casefold(), name)
+    return list(names.values()), None if along is None else names[along.casefold()]
 
 
 def _score_groups(
-    table: pd.DataFrame, comparison: Comparison, by: list[str], along: str | None
+    table: pd.DataFrame, comparison: Comparison, by: list[str], along: str | None, reading: Reading
 ) -> pd.DataFrame:
     utterances = comparison.utterances
-    columns = {name: (_generations if name == along else cells.levels)(table[name]) for name in by}
-    chains = keys = combined(
-        [np.zeros(len(table), int), *(columns[name].codes for name in by if name != along)]
-    )
-    if along is not None:
-        keys = combined([chains, columns[along].codes])
-        refuse_repeats(
+    columns = {
+        name: (_generations if name == along else cells.levels)(table[name], reading.case) for name in by
+    }
+    chains = combined([np.zeros(len(table), int), *(columns[name].codes for name in by if name != along)])
+    keys = chains if along is None else combined([chains, columns[along].codes])
+    if not utterances.facts:
+        if reading.repeats:
+            raise SettingError("`repeats` needs to know which rows have one meaning: name it with `meaning`.")
+        utterances = utterances._replace(meanings=_places_in_groups(table, keys, chains))
+        comparison.utterances = utterances
+    rows = np.arange(len(table))
+    if along is not None or reading.repeats:
+        rows = unrepeated(
             table,
             combined([keys, utterances.meanings]),
+            reading,
             lambda row: utterances.describe(fact.codes[row] for fact in utterances.facts),
-            "`along` compares one signal for each, so keep one, or add a column to `by`",
+            "`along` compares one signal for each, so keep one, add a column to `by`",
         )
-    groups = _split(utterances, keys, chains)
+    groups = _split(utterances, rows, keys, chains)
     if comparison.distance == "hamming":
         for group in groups:
             compared = np.concatenate([group.rows, group.rows_before])
@@ -133,8 +146,20 @@ def _score_groups(
     return scores
 
 
-def _generations(column: pd.Series) -> cells.Levels:
-    levels = cells.in_time_order(column)
+def _places_in_groups(table: pd.DataFrame, keys: np.ndarray, chains: np.ndarray) -> np.ndarray:
+    """Where no column gives the meanings, each row's place in its group stands for one."""
+    sizes = np.bincount(keys)[keys]
+    first_sizes = pd.Series(sizes).groupby(chains).transform("first").to_numpy()
+    for row in np.flatnonzero(sizes != first_sizes)[:1]:
+        raise LanguageError(
+            f"the group from {cells.where(table, row)} has {sizes[row]} rows, and the first in its chain has "
+            f"{first_sizes[row]}, so they cannot correspond by their order: name a column with `meaning`."
+        )
+    return pd.Series(keys).groupby(keys).cumcount().to_numpy()
+
+
+def _generations(column: pd.Series, case: str | None) -> cells.Levels:
+    levels = cells.in_time_order(column, case)
     labels = cells.texts(levels.values)
     has_order = getattr(column.dtype, "ordered", False) or cells.are_numbers(labels)
     if not has_order and len({re.sub(r"\d+", "", label) for label in labels}) > 1:
@@ -143,9 +168,9 @@ def _generations(column: pd.Series) -> cells.Levels:
     return levels
 
 
-def _split(utterances: Utterances, keys: np.ndarray, chains: np.ndarray) -> list[Group]:
+def _split(utterances: Utterances, kept: np.ndarray, keys: np.ndarray, chains: np.ndarray) -> list[Group]:
     """A group for each key, in order."""
-    ordered = np.lexsort((utterances.signals, utterances.meanings, keys))
+    ordered = kept[np.lexsort((utterances.signals[kept], utterances.meanings[kept], keys[kept]))]
     groups: list[Group] = []
     last_chain = None
     for rows in np.split(ordered, np.flatnonzero(np.diff(keys[ordered])) + 1):
@@ -161,17 +186,30 @@ def _measure(comparison: Comparison, groups: list[Group]) -> pd.DataFrame:
         return {
             "size": len(rows),
             "blank": len(group.blank_rows),
-            "expressivity": len(np.unique(comparison.utterances.signals[rows])) / max(len(rows), 1),
+            "expressivity": len(pd.unique(comparison.utterances.signals[rows])) / max(len(rows), 1),
             **comparison.structure(rows)._asdict(),
-            "positional_disentanglement": disentanglement(comparison.utterances, rows),
         }
 
     if any(len(group.rows) > MOST_FOR_MANTEL for group in groups):
         tell(f"In a larger group, the Mantel test is of {MOST_FOR_MANTEL:,} sampled rows.")
+    if len(facts := comparison.utterances.facts) == 1:
+        is_category = facts[0].kind == "plain" and comparison.meaning_distance is None
+        tell(
+            f"{facts[0].name} is the only fact, so disentanglement is undefined"
+            + (
+                ", and all meanings are equally far apart. If it holds several facts, add :parts."
+                if is_category
+                else "."
+            )
+        )
     # In order of size, so that groups of one size share their shuffles.
     by_size = sorted(range(len(groups)), key=lambda place: len(groups[place].rows))
     measured = {place: measure(groups[place]) for place in by_size}
-    return pd.DataFrame([measured[place] for place in range(len(groups))])
+    answered = [group.rows for group in groups]
+    return pd.DataFrame([measured[place] for place in range(len(groups))]).assign(
+        positional_disentanglement=disentanglement.by_positions(comparison.utterances, answered),
+        bag_of_symbols_disentanglement=disentanglement.by_counts(comparison.utterances, answered),
+    )
 
 
 def _transmission(comparison: Comparison, group: Group) -> dict[str, float]:

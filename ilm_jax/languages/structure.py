@@ -1,4 +1,4 @@
-"""How far signals mirror meanings: their distances, the Mantel test of those, and disentanglement."""
+"""How far signals mirror meanings: their distances, and the Mantel test of those."""
 
 import math
 import numbers
@@ -11,7 +11,8 @@ from rapidfuzz.distance import Hamming, Levenshtein
 
 from ilm_jax.errors import SettingError
 from ilm_jax.iterated import field_measures
-from ilm_jax.languages.utterances import Fact, Utterances
+from ilm_jax.languages.facts import Fact
+from ilm_jax.languages.utterances import Utterances
 from ilm_jax.settings import impossible, one_of, whole
 
 MOST_FOR_MANTEL = 2**10
@@ -63,6 +64,8 @@ class Comparison:
 
     def structure(self, rows: np.ndarray) -> Structure:
         """The Mantel test. Of many rows it takes a seeded sample, though the similarity is of them all."""
+        if not self.utterances.facts:
+            return Structure(np.nan, np.nan, np.nan)
         if len(rows) <= MOST_FOR_MANTEL:
             return self._mantel_test(rows)
         test = self._mantel_test(
@@ -87,14 +90,15 @@ class Comparison:
             quantities = (_between_values(fact, rows, pairs) for fact in facts if fact.kind != "plain")
             return sum(quantities, _differing(categories, len(rows), pairs))
         _, first, codes = np.unique(self.utterances.meanings[rows], return_index=True, return_inverse=True)
-        meanings = [tuple(fact.values[fact.codes[row]] for fact in facts) for row in rows[first]]
+        columns = self.utterances.columns
+        meanings = [tuple(column.values[column.codes[row]] for column in columns) for row in rows[first]]
         return _users_distances("meaning_distance", self.meaning_distance, meanings, codes, pairs)
 
     def between_signals(self, rows: np.ndarray, pairs: Pairs) -> np.ndarray:
         signals, (first, second) = self.utterances.signals[rows], pairs
         if callable(self.distance):
             distinct, codes = np.unique(signals, return_inverse=True)
-            items = [tuple(f) if isinstance(f, list) else f for f in self.utterances.forms[distinct].tolist()]
+            items = list(map(self.utterances.spelled, self.utterances.forms[distinct].tolist()))
             return _users_distances("distance", self.distance, items, codes, pairs)
         scorer, forms = _SIGNAL_DISTANCES[self.distance], self.utterances.forms[signals]
         if forms.ndim == 2 and self.distance == "hamming":
@@ -158,32 +162,6 @@ class _Shuffles:
     def _orders(self) -> Iterator[np.ndarray]:
         rng = np.random.default_rng(self._seed)
         return (rng.permutation(self.size) for _ in range(self._count))
-
-
-def disentanglement(utterances: Utterances, rows: np.ndarray) -> float:
-    """Positional disentanglement, which is NaN unless the signals have one length."""
-    if not len(rows):
-        return 0.0
-    if np.ptp(utterances.lengths(rows)):
-        return np.nan
-    words = utterances.words(rows)[0]
-    # Given a fact that never varies, a word's entropy is simply H(word).
-    facts = np.array([np.zeros(len(rows), np.uint8), *(fact.codes[rows] for fact in utterances.facts)])
-    fact, word = np.divmod(np.arange(len(facts) * len(words)), len(words))
-    parts = [_conditional_entropies(facts[fact[i]], words[word[i]]) for i in _parts(len(fact), len(rows))]
-    entropies = np.concatenate(parts).reshape(len(facts), -1)
-    return float(field_measures.disentanglement(entropies[0], entropies[1:]))
-
-
-def _conditional_entropies(facts: np.ndarray, words: np.ndarray) -> np.ndarray:
-    """H(word | fact), row by row. It counts only what occurs, since a fact may have very many values."""
-    values, symbols = int(facts.max()) + 1, int(words.max()) + 1
-    cells = (np.arange(len(facts))[:, None] * values + facts) * symbols + words
-    found, counts = np.unique(cells, return_counts=True)
-    row_and_value = found // symbols
-    runs = np.concatenate([[0], (row_and_value[1:] != row_and_value[:-1]).cumsum()])
-    terms = field_measures.entropy_terms(counts, np.bincount(runs, counts)[runs], words.shape[1])
-    return np.bincount(row_and_value // values, terms)
 
 
 def _differing(columns: list[np.ndarray], size: int, pairs: Pairs) -> np.ndarray:

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -79,8 +79,6 @@ class Language:
         self.signals.flags.writeable = False
         self.source = source
         """The file that it was read from, if any."""
-        self.source_columns: Mapping[str, str] = {}
-        """That file's `meaning` and `signal` columns, if they had to be named."""
 
     @property
     def is_binary(self) -> bool:

@@ -17,7 +17,7 @@ def flagfile_text(grid: Grid, request: Request) -> str:
         values = {"model": [model_name(grid.base)], **values}
     values |= {name: [place[name] for place in axis.places] for name, axis in grid.axes.items()}
     values |= {name: [value] for name, value in request.flags().items()}
-    values |= _table_columns(values.get("initial", []))
+    values |= _reading_flags([value for listed in values.values() for value in listed])
     words = {name: [_word(value) for value in listed] for name, listed in values.items()}
     built_in = all(is_built_in(grid.points[points[0]]) for points in grid.groups)
     plain_axes = all(
@@ -33,10 +33,13 @@ def flagfile_text(grid: Grid, request: Request) -> str:
     )
 
 
-def _table_columns(origins: list[Any]) -> dict[str, list[str]]:
-    """The flags that name the columns of first languages, which can say only one thing for them all."""
-    named = {tuple(origin.source_columns.items()) for origin in origins if hasattr(origin, "source_columns")}
-    return {name: [text if len(named) == 1 else ""] for columns in named for name, text in columns}
+def _reading_flags(values: list[Any]) -> dict[str, list[str]]:
+    """The flags that say how the settings' files were read. Each can say only one thing for them all."""
+    said: dict[str, set[str | None]] = {}
+    for value in values:
+        for name, text in getattr(getattr(value, "source", None), "flags", {}).items():
+            said.setdefault(name, set()).add(text)
+    return {name: [str(*texts) if len(texts) == 1 else ""] for name, texts in said.items() if any(texts)}
 
 
 def _word(value: Any) -> str:
