@@ -32,19 +32,21 @@ def plot_scores(scores: pd.DataFrame, along: str | None = None) -> pages.Page:
     chains = [", ".join(map(str, row)) for row in scores[chain_columns].to_numpy(object)]
     times, order = pd.to_numeric(scores[along].astype(str), errors="coerce"), in_time_order(scores[along])
     are_named = times.isna().any()
-    by_chain = scores.set_axis(order.codes if are_named else times).groupby(pd.array(chains), sort=False)
+    places = order.codes if are_named else times
+    margin = 0.05 * (places.max() - places.min()) or 0.5
+    by_chain = scores.set_axis(places).groupby(pd.array(chains), sort=False)
     many = len(by_chain) > _MOST_NAMED
     figure, (row,) = pages.page(1, len(_TITLES))
     for panel, (measure, title) in zip(row, _TITLES.items(), strict=True):
         for number, (chain, values) in enumerate(by_chain[measure]):
             style = _FAINT if many else {"marker": "o", "color": colormaps["tab10"](number)}
             panel.plot(values.index, values, markersize=4, label=pages.text(chain), **style)
-        panel.set(xlabel=pages.text(along), ylabel=title)
+        panel.set(xlabel=pages.text(along), ylabel=title, xlim=(places.min() - margin, places.max() + margin))
         if are_named:
             pages.named_ticks(panel.xaxis, order.values.tolist(), 6)
         elif (times % 1 == 0).all():
             pages.whole_ticks(panel.xaxis, 6)
-    row[0].set(xlim=row[1].get_xlim(), ylim=(-0.03 * row[0].get_ylim()[1], None))
+    row[0].set(ylim=(-0.03 * row[0].get_ylim()[1], None))
     row[1].axhline(_CHANCE_Z, color="0.5", linestyle=":", linewidth=1)
     if chain_columns and not many:
         pages.add_legend(row[-1], ", ".join(map(str, chain_columns)))
