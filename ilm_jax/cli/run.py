@@ -18,6 +18,7 @@ from ilm_jax.iterated import models
 from ilm_jax.iterated.chain import Chain
 from ilm_jax.iterated.models import SemiSupervised
 from ilm_jax.iterated.origins import ORIGINS
+from ilm_jax.languages import options
 from ilm_jax.languages.files import read_language
 from ilm_jax.languages.frequency_files import read_frequencies
 from ilm_jax.languages.table import Language
@@ -31,8 +32,12 @@ _WITH_EVERY_SETTING = (SemiSupervised, ImageModel)
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("model", SemiSupervised.name, f"One of {', '.join(MODELS)}.", values)
     scanning.define_flags(values, *_WITH_EVERY_SETTING)
-    flags.DEFINE_string("meaning", None, "The meanings' columns, if --initial is a table of words.", values)
+    flags.DEFINE_string(
+        "meaning", None, "The meanings' columns, in the table of --initial or of --images.", values
+    )
     flags.DEFINE_string("signal", None, "That table's column of words, or its columns of symbols.", values)
+    for name, help in options.HELP.items():
+        flags.DEFINE_string(name, None, help, values)
     flags.DEFINE_bool("stop_at_xcs", False, "Stop each lineage at its first XCS generation.", values)
     flags.DEFINE_string(
         "kernel", "auto", "How pupils train: auto, xla, or pallas for the fused GPU kernel.", values
@@ -53,14 +58,22 @@ def execute(values: flags.FlagValues, arguments: list[str]) -> None:
         for origin in (origins if isinstance(origins, list) else [origins])
         if isinstance(origin, Language)
     ]
-    if (values.meaning or values.signal) and not languages:
-        raise SettingError("`meaning` and `signal` name the columns of a table: give its file as `initial`.")
+    _refuse_idle_flags(values, settings)
     for language in languages:
         for name in ("n",) if language.is_binary else ("n", "values", "alphabet"):
             settings.setdefault(name, getattr(language, name))
     scanning.run_scan(
         values, arguments, kind, {"model": names, **settings} if isinstance(chosen, list) else settings
     )
+
+
+def _refuse_idle_flags(values: flags.FlagValues, settings: dict[str, Any]) -> None:
+    """A flag that says how to read a table needs a file that was read with it."""
+    given = [one for value in settings.values() for one in (value if isinstance(value, list) else [value])]
+    used = {name for one in given for name in getattr(getattr(one, "source", None), "flags", ())}
+    for name in ("meaning", "signal", *options.HELP):
+        if values[name].present and name not in used:
+            raise SettingError(f"`{name}` says how to read a table: give its file as `initial`, or drop it.")
 
 
 def _base_model(names: list[str], settings: dict[str, Any]) -> type[Chain]:
@@ -81,10 +94,11 @@ def _base_model(names: list[str], settings: dict[str, Any]) -> type[Chain]:
 
 
 def _parse(values: flags.FlagValues, name: str, text: str) -> Any:
+    reading: dict[str, Any] = {option: values[option].value for option in options.HELP}
     readers: dict[str, Callable[[str], Any]] = {
-        "initial": functools.partial(_origin, values),
-        "frequencies": read_frequencies,
-        "images": read_images,
+        "initial": functools.partial(_origin, values, reading),
+        "frequencies": functools.partial(read_frequencies, **reading),
+        "images": functools.partial(read_images, meaning=values.meaning, **reading),
     }
     if name not in readers:
         return parse_setting(name, text)
@@ -93,7 +107,7 @@ def _parse(values: flags.FlagValues, name: str, text: str) -> Any:
     return readers[name](text)
 
 
-def _origin(values: flags.FlagValues, text: str) -> str | Language:
+def _origin(values: flags.FlagValues, reading: dict[str, Any], text: str) -> str | Language:
     if text in ORIGINS:
         return text
     if not os.path.exists(os.path.expanduser(text)):
@@ -101,7 +115,8 @@ def _origin(values: flags.FlagValues, text: str) -> str | Language:
     alphabet = parse_setting("alphabet", values.alphabet or "")
     return read_language(
         text,
-        meaning=values.meaning,
+        meaning=None if values.images and not values.signal else values.meaning,
         signal=values.signal,
         alphabet=alphabet if isinstance(alphabet, int) else None,
+        **reading,
     )

@@ -8,9 +8,12 @@ import unicodedata
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from ilm_jax.errors import SettingError
+from ilm_jax.languages import cells
+from ilm_jax.languages.options import Reading
 
 MOST_FACTS, MOST_VALUES = 32, 256
 MOST_PROTOTYPE_PIXELS = 2**24
@@ -26,6 +29,7 @@ class Images:
         facts: A row of whole numbers or words for each image, or just one. The values of each fact are
             numbered from 0 in sorted order, and so are the meanings, with the first fact highest.
         prototypes: An image for each meaning, in that order. By default, the mean of its examples.
+        case: "ignore" or "keep", if two of a fact's words differ only in case or width.
 
     >>> data = Images([[0, 1], [1, 0], [0, 0]], facts=["up", "down", "up"])
     >>> data.facts.tolist(), data.counts.tolist(), data.prototypes.tolist()
@@ -41,9 +45,16 @@ class Images:
     source: str | None = None
     """The file that they were read from, if any."""
 
-    def __init__(self, images: ArrayLike, facts: ArrayLike, prototypes: ArrayLike | None = None):
+    def __init__(
+        self,
+        images: ArrayLike,
+        facts: ArrayLike,
+        prototypes: ArrayLike | None = None,
+        *,
+        case: str | None = None,
+    ):
         images = _checked_images("images", images)
-        numbered = _numbered_facts(facts, len(images))
+        numbered = _numbered_facts(facts, len(images), Reading.of(case=case).case)
         self.shape = images.shape[1:]
         self.facts, meanings, self.counts = np.unique(
             numbered, axis=0, return_inverse=True, return_counts=True
@@ -130,7 +141,7 @@ def _as_rows(images: np.ndarray) -> np.ndarray:
     return rows / np.float32(255) if rows.dtype == np.uint8 else rows
 
 
-def _numbered_facts(given: ArrayLike, count: int) -> np.ndarray:
+def _numbered_facts(given: ArrayLike, count: int, case: str | None) -> np.ndarray:
     facts = _array("facts", given)
     facts = np.array(facts.tolist(), object) if facts.dtype.names else facts
     facts = facts[:, None] if facts.ndim == 1 else facts
@@ -139,14 +150,17 @@ def _numbered_facts(given: ArrayLike, count: int) -> np.ndarray:
             f"There are {count:,} images, and the facts have the shape {np.shape(given)}: give a row of "
             f"1 to {MOST_FACTS} facts for each image."
         )
-    return np.column_stack([_numbered(column.tolist(), fact) for fact, column in enumerate(facts.T)])
+    return np.column_stack([_numbered(column.tolist(), fact, case) for fact, column in enumerate(facts.T)])
 
 
-def _numbered(column: list[object], fact: int) -> np.ndarray:
+def _numbered(column: list[object], fact: int, case: str | None) -> np.ndarray:
     """Each image's place among one fact's distinct values."""
     values = [_fact_value(cell, image) for image, cell in enumerate(column)]
     if len({isinstance(value, str) for value in values}) > 1:
         raise SettingError(f"facts[:, {fact}] mixes numbers and words: make it all of one kind.")
+    if isinstance(values[0], str) and all(values):
+        words = cells.levels(pd.Series(values, pd.RangeIndex(len(values), name="row"), object, "fact"), case)
+        values = words.values.iloc[words.codes].tolist()
     distinct, places = np.unique(values, return_inverse=True)
     if not 2 <= (count := len(distinct)) <= MOST_VALUES:
         raise SettingError(
