@@ -1,5 +1,6 @@
 """A researcher swaps one part of a model, using only public names."""
 
+import functools
 import shutil
 
 import flax.linen as nn
@@ -91,6 +92,8 @@ def test_an_agent_speaks_through_its_own_activation(kind, activation, depth):
         (ilm.OneWay(encoder=nn.Dense(8), depth=2), "`depth` would do nothing"),
         (ilm.Obverter(encoder=nn.Dense(8)), "no encoder to replace"),
         (ilm.Obverter(learning_rate=optax.constant_schedule(1), rate_decay=0.5), "give it alone"),
+        (ilm.OneWay(optimizer=functools.partial(optax.adam, b1=0.8)), "give yours a `learning_rate`"),
+        (ilm.OneWay(optimizer=optax.adabelief), "give yours a `learning_rate`"),
         (ilm.Chain(), "lists no task"),
     ],
 )

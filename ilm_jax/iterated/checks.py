@@ -166,14 +166,22 @@ def _objective(chain: Chain) -> Settled:
     if callable(rate):
         rate, schedule = None, rate
     if schedule is None:
-        # The paper's rates suit plain SGD. An optimiser that normalises its steps would diverge at them.
-        default = _ADAPTIVE_RATE if optimizer in OPTIMIZERS[1:] else chain.default_learning_rate
-        rate = real("learning_rate", or_default(rate, default), 0)
+        rate = real("learning_rate", _default_rate(chain, optimizer) if rate is None else rate, 0)
     elif rate is not None or chain.rate_decay is not None or not callable(schedule):
         raise SettingError("A schedule sets the rate at every step: give it alone, as `learning_rate`.")
     decay = None if chain.rate_decay is None else real("rate_decay", chain.rate_decay, 0, 1)
     rates = {"learning_rate": rate, "rate_schedule": schedule, "rate_decay": decay}
     return {"loss": loss, "optimizer": optimizer, **rates}
+
+
+def _default_rate(chain: Chain, optimizer: object) -> float:
+    """The paper's rates suit plain SGD. An optimiser that normalises its steps would diverge at them."""
+    if optimizer not in OPTIMIZERS:
+        raise SettingError(
+            "No rate suits every `optimizer`, so give yours a `learning_rate`: the paper's is "
+            f"{chain.default_learning_rate:g} for plain SGD, and optimisers like Adam want about {_ADAPTIVE_RATE}."
+        )
+    return chain.default_learning_rate if optimizer == "sgd" else _ADAPTIVE_RATE
 
 
 def _measures(chain: Chain) -> Settled:

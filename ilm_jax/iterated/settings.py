@@ -42,7 +42,7 @@ class ChainSettings(Model):
     hidden: int = setting(None, "Units in each hidden layer. Default: as many as a meaning has.", static=True)
     epochs: int = setting(20, "Passes over the bottleneck.")
     learning_rate: float | optax.Schedule | None = setting(
-        None, "Default: 1 for obverter, otherwise 5; for the other optimisers, 0.01."
+        None, "Default: 1 for obverter, otherwise 5; for the other named optimisers, 0.01."
     )
     signal_n: int = setting(None, "Words in a signal. Default: n.", static=True)
     initial: str | GivenLanguage = setting(
