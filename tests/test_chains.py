@@ -139,3 +139,8 @@ def test_a_large_n_picks_sampled_measures_and_says_so(model, capsys):
     assert result["raw_stability"][0, 2] == np.mean(now == before)
     expected = reference.compositionality(now, model.n, meanings)
     assert result["raw_compositionality"][0, 2].item() == pytest.approx(expected, abs=1e-5)
+
+
+def test_the_default_bottleneck_always_leaves_some_meanings_out():
+    models = [ilm.SemiSupervised(n=3, values=3), ilm.SemiSupervised(n=5), ilm.Obverter(n=5), ilm.OneWay(n=8)]
+    assert [model.resolve().bottleneck for model in models] == [13, 16, 30, 72]

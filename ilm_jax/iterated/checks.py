@@ -98,7 +98,9 @@ def _frequencies(given: Any, meanings: int) -> Frequencies:
 def _lessons(chain: Chain) -> Settled:
     slope, intercept = chain.bottleneck_line
     meanings = chain.meaning_space.size
-    fitted = int(np.clip(round(slope * math.log2(meanings) + intercept), 1, meanings))
+    fitted = max(1, round(slope * math.log2(meanings) + intercept))
+    # In a small space the paper's line reaches every meaning, which would be no bottleneck at all.
+    fitted = fitted if fitted < meanings else meanings // 2
     return {"bottleneck": _examples("bottleneck", or_default(chain.bottleneck, fitted), chain)}
 
 

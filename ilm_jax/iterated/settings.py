@@ -38,7 +38,9 @@ class ChainSettings(Model):
     checks_in_order: ClassVar[dict[str, checks.Check]] = checks.IN_ORDER
 
     n: int = setting(8, "Facts in a meaning.", static=True)
-    bottleneck: int = setting(None, "Pairs that a tutor teaches. Default: the paper's fitted line for n.")
+    bottleneck: int = setting(
+        None, "Pairs that a tutor teaches. Default: the paper's fitted line for n, or half of a small space."
+    )
     hidden: int = setting(None, "Units in each hidden layer. Default: as many as a meaning has.", static=True)
     epochs: int = setting(20, "Passes over the bottleneck.")
     learning_rate: float | optax.Schedule | None = setting(
