@@ -44,12 +44,29 @@ def hedge_priors(pv: ArrayLike, pq: ArrayLike) -> Float[Array, "3"]:
 
 
 def posterior(
-    mu: Float[ArrayLike, "3 label"], pp: ArrayLike, pv: ArrayLike, pq: ArrayLike
-) -> Float[Array, "2 3 label"]:
-    """P(assertion | point), for positive and then negated assertions, from the hedged labels' fits."""
-    fits = jnp.asarray(mu)[..., None]
-    priors, likelihoods = _priors_and_likelihoods(fits, fits, fits, pp, pv, pq)
-    return (priors[:, None, None] * likelihoods).reshape(2, *fits.shape[:2])
+    mu: Float[ArrayLike, "3 label *dialogue"],
+    pp: ArrayLike,
+    pv: ArrayLike,
+    pq: ArrayLike,
+    candidates: tuple[Array, Array] | None = None,
+) -> Float[Array, "2 3 some *dialogue"]:
+    """P(assertion | point), for positive and then negated assertions, from the hedged labels' fits.
+
+    It is given for every label, or for just some `candidates`: the fits of those to assert, and to negate.
+    """
+    shape, labels, pn = jnp.shape(mu), jnp.shape(mu)[1], jnp.subtract(1, pp)
+    fits, weight = jnp.reshape(mu, (3, labels, -1)), hedge_priors(pv, pq) / labels
+
+    def z(appropriate: list[Array]) -> Array:
+        """Z(t), from how many labels are appropriate at t under each hedge."""
+        return jnp.asarray(
+            sum(weight[h] * (pp * count + pn * (labels - count)) for h, count in enumerate(appropriate))
+        )
+
+    inverse_z, (asserted, negated) = Bands(fits, z, z_above_all=pn), candidates or (fits, fits)
+    likelihoods = jnp.concatenate([inverse_z.integral_below(asserted), inverse_z.integral_above(negated)])
+    priors = jnp.concatenate([pp * weight, pn * weight])
+    return (priors[:, None, None] * likelihoods).reshape(2, 3, -1, *shape[2:])
 
 
 def choose_assertion(
@@ -62,25 +79,7 @@ def choose_assertion(
     """The most probable assertion, and never one whose prior is 0. `luck`, on [0, 1), picks among ties."""
     # Within a hedge, only the best fitting labels can win as positives, and the worst as negations.
     best, worst = extremes(mu)
-    priors, likelihoods = _priors_and_likelihoods(mu, best, worst, pp, pv, pq)
-    scores = jnp.where(priors[:, None] > 0, priors[:, None] * likelihoods[:, 0], -1)
+    has_prior = jnp.outer(jnp.array([pp, jnp.subtract(1, pp)]), hedge_priors(pv, pq)).reshape(6, 1) > 0
+    scores = jnp.where(has_prior, posterior(mu, pp, pv, pq, (best, worst)).reshape(6, -1), -1)
     kind, label = pick_among_best(scores, jnp.concatenate([mu == best, mu == worst]), luck)
     return Assertion(kind % 3, kind >= 3, label)
-
-
-def _priors_and_likelihoods(
-    mu: Array, asserted: Array, negated: Array, pp: ArrayLike, pv: ArrayLike, pq: ArrayLike
-) -> tuple[Float[Array, "6"], Float[Array, "6 some dialogue"]]:
-    """The posterior's two factors, for asserting labels with some fits and negating those with others."""
-    labels, pn = mu.shape[1], jnp.subtract(1, pp)
-    weight = hedge_priors(pv, pq) / labels
-
-    def z(appropriate: list[Array]) -> Array:
-        """Z(t), from how many labels are appropriate at t under each hedge."""
-        return jnp.asarray(
-            sum(weight[h] * (pp * count + pn * (labels - count)) for h, count in enumerate(appropriate))
-        )
-
-    inverse_z = Bands(mu, z, z_above_all=pn)
-    likelihoods = [inverse_z.integral_below(asserted), inverse_z.integral_above(negated)]
-    return jnp.concatenate([pp * weight, pn * weight]), jnp.concatenate(likelihoods)
