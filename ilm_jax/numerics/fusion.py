@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
 from jaxtyping import Array
 
 from ilm_jax import compiler
@@ -24,7 +26,7 @@ MOVES = frozenset(
 )
 KEYS = frozenset(f"random_{verb}" for verb in ("bits", "fold_in", "seed", "split", "unwrap", "wrap"))
 _KNOWN_TO_COMPILE_WHOLE = (
-    ELEMENTWISE | MOVES | KEYS | {"jit", "platform_index", "reduce_max", "scan", "while"}
+    ELEMENTWISE | MOVES | KEYS | {"jit", "platform_index", "reduce_max", "scan", "stored", "while"}
 )
 """XLA's whole-loop emitter lacks some operations, and may then abort the process."""
 
@@ -34,16 +36,26 @@ def never(x: Array) -> Array:
     return lax.gt(x.astype(np.float32), np.float32(np.inf))
 
 
-@functools.partial(jax.jit, inline=False)
 def stored(x: Array) -> Array:
-    """x, computed once however often it is read.
+    """x, computed once however often it is read."""
+    return _stored.bind(x) if jnp.issubdtype(x.dtype, jnp.number) else x
 
-    XLA never repeats a division, and LLVM drops this one. A barrier would be plainer, but a plain `jax.jit`
-    removes barriers, and the whole-loop emitter of jax 0.10 fails on them.
+
+def _divided_by_one(x: Array) -> Array:
+    """On a CPU, XLA never repeats a division, and LLVM drops this one.
+
+    A barrier would be plainer, but a plain `jax.jit` removes barriers, and the whole-loop emitter of jax 0.10
+    fails on them. A GPU does repeat the division, and all that leads to it.
     """
-    if not jnp.issubdtype(x.dtype, jnp.number):
-        return x
     return lax.div(x, lax.select(never(x), lax.full_like(x, 2), lax.full_like(x, 1)))
+
+
+_stored = Primitive("stored")
+_stored.def_impl(lambda x: x)
+_stored.def_abstract_eval(lambda x: x)
+batching.defvectorized(_stored)
+mlir.register_lowering(_stored, mlir.lower_fun(lax.optimization_barrier, multiple_results=False))
+mlir.register_lowering(_stored, mlir.lower_fun(_divided_by_one, multiple_results=False), platform="cpu")
 
 
 def as_one_kernel(function: Callable[..., list[Array]], *operands: Array) -> list[Array]:
