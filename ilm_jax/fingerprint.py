@@ -14,9 +14,9 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
-_CALLS = {"jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call", "remat2"}
-"""These only call a jaxpr. Any derivative that matters has been taken by the time that we see them."""
-_COSMETIC = {"name", "debug_info", "metadata", "origin", "in_tree", "out_tree"}
+from ilm_jax.jaxprs import called, opened
+
+_COSMETIC = {"name", "debug_info", "metadata", "origin", "in_tree", "out_tree", "scratch_bytes"}
 _READ_ELSEWHERE = {"impl", "rule", "computation"}
 """Functions in these parameters have a name beside them, or a jaxpr, or are traced by `_batching_rule`."""
 _KEY_HANDLING = {"random_seed", "random_wrap", "random_unwrap", "random_fold_in", "random_clone"}
@@ -69,9 +69,8 @@ class Fingerprinter:
             self.calls_python |= operation.startswith("debug")
             if operation == "check" and equation.params["debug"]:
                 continue  # It does nothing outside `checkify`.
-            if operation in _CALLS:
-                called = equation.params.get("call_jaxpr") or equation.params["jaxpr"]
-                results, effects = self.outputs(*_opened(called), operands, effects)
+            if inner := called(equation):
+                results, effects = self.outputs(*opened(inner), operands, effects)
             else:
                 whole = hashed(operation, operands, self._details(equation))
                 if any("Debug" not in type(effect).__name__ for effect in equation.effects):
@@ -114,7 +113,7 @@ class Fingerprinter:
         if value is None or isinstance(value, int | float | str | enum.Enum | np.dtype):
             return value
         if isinstance(value, Jaxpr | ClosedJaxpr):
-            jaxpr, constants = _opened(value)
+            jaxpr, constants = opened(value)
             inputs = [f"input {place}" for place in range(len(jaxpr.invars))]
             return hashed(self.outputs(jaxpr, constants, inputs))
         if isinstance(value, tuple | list):
@@ -140,7 +139,3 @@ class Fingerprinter:
             self.calls_python = True
             return _UNREADABLE
         return repr(value)
-
-
-def _opened(jaxpr: Any) -> tuple[Jaxpr, Sequence[object]]:
-    return getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())

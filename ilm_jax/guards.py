@@ -19,7 +19,7 @@ from jax.interpreters import batching, mlir
 from jaxtyping import Array, ArrayLike
 
 from ilm_jax.errors import SettingError
-from ilm_jax.jaxprs import CALLS, equations
+from ilm_jax.jaxprs import called, equations, opened
 
 PASSED = np.uint32(0)
 
@@ -73,7 +73,7 @@ def raise_any(failures: ArrayLike, messages: Mapping[int, str]) -> None:
 
 def evaluate(closed: Any, operands: Sequence[Any], failure: Any = PASSED) -> tuple[list[Any], Array]:
     """The results of a jaxpr, and the first failure: the one that is given, or else one of its own."""
-    jaxpr, constants = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
+    jaxpr, constants = opened(closed)
     values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *operands), strict=True))
 
     def read(atoms: Sequence[Any]) -> list[Any]:
@@ -121,10 +121,10 @@ def _look_inside(equation: JaxprEqn, operands: list[Any], failure: Any) -> tuple
         return _while(operands, failure, **params)
     if primitive is lax.scan_p:
         return _scan(equation, operands, failure)
-    if primitive.name not in CALLS:
+    inner = params["call"] if primitive.name == "custom_vmap_call" else called(equation)
+    if inner is None:
         raise SettingError(f"A check cannot be made inside {primitive.name}: make it before or after.")
-    called = params.get("jaxpr") or params.get("call_jaxpr") or params["call"]
-    results, failure = evaluate(called, operands, failure)
+    results, failure = evaluate(inner, operands, failure)
     # A `custom_vmap` function must keep its rule. Of this second copy, XLA keeps what the checks need.
     return _as_it_is(equation, operands) if primitive.name == "custom_vmap_call" else results, failure
 

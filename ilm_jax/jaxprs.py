@@ -1,6 +1,6 @@
 """Reading and editing jaxprs, which are JAX's record of the operations that a function performs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -11,7 +11,18 @@ LINEAR_ALGEBRA = {
     *("qr", "schur", "svd", "triangular_solve", "tridiagonal", "tridiagonal_solve"),
 }
 PRODUCTS = {"dot_general", "conv_general_dilated"}
-CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "custom_vmap_call"}
+_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2"}
+
+
+def opened(jaxpr: Any) -> tuple[Jaxpr, Sequence[Any]]:
+    """A jaxpr and its constants, whether or not it is a closed one."""
+    return getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
+
+
+def called(equation: JaxprEqn) -> Any:
+    """The jaxpr that an operation merely calls, or None. Gradients are taken before we see a trace."""
+    is_call = equation.primitive.name in _CALLS
+    return equation.params.get("call_jaxpr") or equation.params["jaxpr"] if is_call else None
 
 
 def equations(jaxpr: Any) -> Iterator[JaxprEqn]:

@@ -4,6 +4,7 @@ After each turn of any other loop, XLA copies a flag from a GPU to the host, and
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from ilm_jax.numerics.graphs import Graph, Operation
+from ilm_jax.numerics.graphs import Graph, Operation, padded_shape
 from ilm_jax.numerics.primitives import Loop, transformation
 
 
@@ -25,8 +26,7 @@ def _side_by_side(graph: Graph, operands: Sequence[Array], varies: Sequence[bool
 side_by_side = transformation(_side_by_side, lambda graph: False)
 
 
-@transformation
-def in_kernel(
+def _in_kernel(
     graph: Graph, operands: Sequence[Array], varies: Sequence[bool], interpret: bool
 ) -> list[Array]:
     """Each loop inside an outermost one becomes a Pallas kernel, with a block of threads for each call."""
@@ -34,6 +34,22 @@ def in_kernel(
 
     outer_loop = functools.partial(_fixed_loop, inner_loop=functools.partial(launch, interpret=interpret))
     return _each_call(graph, operands, varies, outer_loop)
+
+
+def _table_bytes(graph: Graph, is_outermost: bool = True) -> int:
+    """A kernel is handed what all its turns need, such as their examples, padded to powers of two."""
+
+    def of_loop(loop: Loop) -> int:
+        inner = _table_bytes(loop.body, False)
+        if is_outermost:
+            return inner
+        sizes = [math.prod(padded_shape(value.shape)) for value in loop.stages()[1].outputs]
+        return loop.most * (inner + np.float32().nbytes * sum(sizes))
+
+    return sum(of_loop(Loop.of(one, *one.inputs)) for one in graph.operations if one.name == "repeat")
+
+
+in_kernel = transformation(_in_kernel, scratch_bytes=_table_bytes)
 
 
 def _each_call(

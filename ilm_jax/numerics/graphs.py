@@ -12,8 +12,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal, Primitive
 
-_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint"}
-"""These only call a function. Gradients have been taken by the time that a graph is made."""
+from ilm_jax.jaxprs import called, opened
 
 
 class Unsupported(NotImplementedError):
@@ -164,13 +163,18 @@ def with_scaled_factors(graph: Graph) -> Graph:
     return graph._replace(operations=operations).pruned()
 
 
+def padded_shape(shape: Sequence[int]) -> tuple[int, ...]:
+    """With each size raised to a power of two, as a GPU kernel needs."""
+    return tuple(1 << (size - 1).bit_length() for size in shape)
+
+
 def _value(variable: Any, constant: Any = None) -> Value:
     return Value(variable.aval.shape, variable.aval.dtype, constant)
 
 
 def _write_out(closed: Any, inputs: list[Value], operations: list[Operation]) -> list[Value]:
     """Appends a jaxpr's operations, and returns its outputs."""
-    jaxpr, constants = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
+    jaxpr, constants = opened(closed)
     values = dict(zip(jaxpr.invars, inputs, strict=True))
     values |= zip(jaxpr.constvars, map(_value, jaxpr.constvars, constants), strict=True)
 
@@ -180,8 +184,8 @@ def _write_out(closed: Any, inputs: list[Value], operations: list[Operation]) ->
 
     for equation in jaxpr.eqns:
         operands, params = list(map(read, equation.invars)), equation.params
-        if equation.primitive.name in _CALLS:
-            results = _write_out(params.get("call_jaxpr") or params["jaxpr"], operands, operations)
+        if inner := called(equation):
+            results = _write_out(inner, operands, operations)
         elif _changes_nothing(equation):
             results = operands
         else:

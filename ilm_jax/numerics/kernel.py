@@ -17,7 +17,7 @@ from jax.experimental import pallas as pl
 from jaxtyping import Array
 
 from ilm_jax.numerics.fusion import ELEMENTWISE
-from ilm_jax.numerics.graphs import Operation, Unsupported, Value
+from ilm_jax.numerics.graphs import Operation, Unsupported, Value, padded_shape
 from ilm_jax.numerics.primitives import Loop
 
 # These limits were found by compiling. `make check-cuda` holds some networks that reach them.
@@ -120,7 +120,7 @@ class _Stages:
 
 
 def _in_registers(operation: Operation, *operands: Array) -> Array:
-    name, params, shape = operation.name, operation.params, _padded_shape(operation.outputs[0].shape)
+    name, params, shape = operation.name, operation.params, padded_shape(operation.outputs[0].shape)
     if name in ELEMENTWISE:
         return operation(*(jnp.broadcast_to(x, shape) for x in operands))
     if name == "dot_general":
@@ -161,9 +161,7 @@ def _product(operation: Operation, *operands: Array) -> Array:
 
     def aligned(x: Array, own: list[tuple[str, int]]) -> Array:
         places = [order.index(name) for name in own]
-        return lax.broadcast_in_dim(
-            lax.transpose(x, np.argsort(places)), _padded_shape(shape), sorted(places)
-        )
+        return lax.broadcast_in_dim(lax.transpose(x, np.argsort(places)), padded_shape(shape), sorted(places))
 
     axes = tuple(place for place, (kind, _) in enumerate(order) if kind == "summed")
     total = _masked(
@@ -177,9 +175,9 @@ def _reshaped(x: Array, old: tuple[int, ...], new: tuple[int, ...]) -> Array:
     if math.prod(new) == 1:
         return jnp.broadcast_to(x.sum() if old else x, new)
     if [size for size in old if size > 1] == [size for size in new if size > 1] or x.size == math.prod(old):
-        return x.reshape(_padded_shape(new))
+        return x.reshape(padded_shape(new))
     # Padding lies between the rows, so each element picks out its source by their place in row-major order.
-    shape, axes = (*x.shape, *_padded_shape(new)), tuple(range(len(old)))
+    shape, axes = (*x.shape, *padded_shape(new)), tuple(range(len(old)))
 
     def place(sizes: tuple[int, ...], first_axis: int) -> Any:
         strides = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
@@ -204,7 +202,7 @@ def _warps(stages: _Stages) -> int:
     """The fewest groups of 32 threads whose registers hold the state and a step's work."""
 
     def size(value: Value) -> int:
-        return math.prod(_padded_shape(value.shape))
+        return math.prod(padded_shape(value.shape))
 
     def work(operation: Operation) -> int:
         old, new = operation.inputs[0], operation.outputs[0]
@@ -229,11 +227,7 @@ def _triton_params(warps: int) -> Any:
 
 def _padded(x: Array) -> Array:
     return (
-        jnp.pad(x, [(0, more - size) for size, more in zip(x.shape, _padded_shape(x.shape), strict=True)])
+        jnp.pad(x, [(0, more - size) for size, more in zip(x.shape, padded_shape(x.shape), strict=True)])
         if x.ndim
         else x
     )
-
-
-def _padded_shape(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(1 << (size - 1).bit_length() for size in shape)

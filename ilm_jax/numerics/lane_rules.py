@@ -135,10 +135,15 @@ def _gather(operation: Operation, table: Array, places: Array) -> Any:
     if not _picks_rows(numbers, table, places) or operation.params["slice_sizes"] != (1, *row_shape):
         return NotImplemented
     shape = (*operation.outputs[0].shape, _width([table, places]))
+    if places.shape[-1] == 1:
+        every_lane = numbers._replace(offset_dims=(*numbers.offset_dims, len(shape) - 1))
+        return operation(
+            table, places[..., 0], dimension_numbers=every_lane, slice_sizes=(1, *table.shape[1:])
+        )
     places = lax.broadcast_in_dim(places[..., 0, :], shape, [*range(places.ndim - 2), len(shape) - 1])
     within_row = jnp.arange(table[0].size, dtype=places.dtype).reshape(table.shape[1:])
     flat = jnp.clip(places, 0, len(table) - 1) * table[0].size + _broadcast(within_row, shape)
-    rows = table.ravel().at[flat].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    rows = jnp.ravel(table).at[flat].get(mode="promise_in_bounds", wrap_negative_indices=False)
     if mode != lax.GatherScatterMode.FILL_OR_DROP:
         return rows
     return jnp.where((places >= 0) & (places < len(table)), rows, operation.params["fill_value"])

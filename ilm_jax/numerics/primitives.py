@@ -65,17 +65,20 @@ class Loop(NamedTuple):
 
 
 def transformation(
-    run: Callable[..., Sequence[Array]], is_batch_invariant: Callable[[Graph], bool] = lambda graph: True
+    run: Callable[..., Sequence[Array]],
+    is_batch_invariant: Callable[[Graph], bool] = lambda graph: True,
+    scratch_bytes: Callable[[Graph], int] = lambda graph: 0,
 ) -> Callable[..., Any]:
     """Makes `transform(function, **options)`, which gives a function that computes the same.
 
     However many `vmap`s surround it, all its calls go at once to `run(graph, operands, varies, **options)`.
-    The results, and the operands that vary, have a first axis of calls. `is_batch_invariant` tells the
-    driver whether a call is sure to round alike among any number of others.
+    The results, and the operands that vary, have a first axis of calls. The other two functions inform the
+    driver: whether a call is sure to round alike among any number of others, and how much more memory it
+    needs than the plain code would.
     """
 
-    def evaluate(*operands: Array, jaxpr: ClosedJaxpr, calls: int, batch_invariant: bool, **rest: Any) -> Any:
-        return run(Graph.of(jaxpr), operands, **rest)
+    def evaluate(*operands: Array, jaxpr: ClosedJaxpr, varies: Any, options: Any, **_: object) -> Any:
+        return run(Graph.of(jaxpr), operands, varies, **dict(options))
 
     def shapes(*_: object, jaxpr: ClosedJaxpr, calls: int, **rest: object) -> list[Any]:
         return [jax.core.ShapedArray((calls, *aval.shape), aval.dtype) for aval in jaxpr.out_avals]
@@ -105,8 +108,11 @@ def transformation(
                 return function(*arguments)
             leaves = [lax.expand_dims(jnp.asarray(leaf), [0]) for leaf in jax.tree.leaves(arguments)]
             varies = (False,) * len(captured) + (True,) * len(leaves)
-            params = options | {"batch_invariant": is_batch_invariant(Graph.of(jaxpr))}
-            results = primitive.bind(*captured, *leaves, jaxpr=jaxpr, calls=1, varies=varies, **params)
+            graph = Graph.of(jaxpr)
+            advice = {"batch_invariant": is_batch_invariant(graph), "scratch_bytes": scratch_bytes(graph)}
+            results = primitive.bind(
+                *captured, *leaves, jaxpr=jaxpr, calls=1, varies=varies, options=(*options.items(),), **advice
+            )
             return tree.unflatten([lax.squeeze(result, [0]) for result in results])
 
         return call

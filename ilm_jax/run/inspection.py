@@ -6,29 +6,15 @@ from typing import Any
 import jax.numpy as jnp
 from jax.extend.core import JaxprEqn, Var, jaxprs_in_params
 
-from ilm_jax.jaxprs import CALLS, LINEAR_ALGEBRA, PRODUCTS
+from ilm_jax.jaxprs import LINEAR_ALGEBRA, PRODUCTS, called
 
 VECTOR = 16
 """The floats in a CPU's widest register."""
-_APPROXIMATE = {
-    *("exp", "exp2", "expm1", "log", "log1p", "logistic", "pow", "rsqrt", "cbrt", "erf", "erfc", "erf_inv"),
-    *(
-        "sin",
-        "cos",
-        "tan",
-        "asin",
-        "acos",
-        "atan",
-        "atan2",
-        "sinh",
-        "cosh",
-        "tanh",
-        "asinh",
-        "acosh",
-        "atanh",
-    ),
-    *("lgamma", "digamma", "polygamma", "igamma", "igammac", "bessel_i0e", "bessel_i1e", "zeta"),
-}
+_APPROXIMATE = frozenset(
+    """acos acosh asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt cos cosh digamma erf erf_inv erfc exp
+    exp2 expm1 igamma igammac lgamma log log1p logistic polygamma pow rsqrt sin sinh tan tanh
+    zeta""".split()  # noqa: SIM905
+)
 _STORING = ("optimization_barrier", "sort", "top_k", "scatter", "gather", "reduce", "arg", "cum")
 _FREE_ORDER = {
     *("reduce", "reduce_sum", "reduce_prod", "reduce_window", "reduce_window_sum", "select_and_scatter_add"),
@@ -80,9 +66,9 @@ def peak_bytes(jaxpr: Any) -> int:
     for equation in reversed(jaxpr.eqns):
         alive |= {atom for atom in (*equation.invars, *equation.outvars) if isinstance(atom, Var)} & stored
         if not _is_fused(equation):
-            peak = max(
-                peak, _bytes(alive) + max(map(peak_bytes, jaxprs_in_params(equation.params)), default=0)
-            )
+            inside = max(map(peak_bytes, jaxprs_in_params(equation.params)), default=0)
+            inside = (inside + equation.params.get("scratch_bytes", 0)) * equation.params.get("calls", 1)
+            peak = max(peak, _bytes(alive) + inside)
         alive -= {*equation.outvars}
     return max(peak, _bytes({atom for atom in jaxpr.outvars if isinstance(atom, Var)} & stored))
 
@@ -90,7 +76,7 @@ def peak_bytes(jaxpr: Any) -> int:
 def _is_fused(equation: JaxprEqn) -> bool:
     """True if XLA can compute it within the loop that reads it, and so need store nothing."""
     name, inner = equation.primitive.name, list(jaxprs_in_params(equation.params))
-    if name in CALLS:
+    if called(equation):
         return all(_is_fused(one) for jaxpr in inner for one in jaxpr.eqns)
     return not (inner or name in _FREE_ORDER or name.startswith(_STORING))
 
