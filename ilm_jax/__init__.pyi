@@ -42,6 +42,7 @@ from .images.data import Images as Images
 from .images.files import read_images as read_images
 from .images.model import ImageModel as ImageModel
 from .iterated.chain import Chain as Chain
+from .iterated.generation import ChainState as ChainState
 from .iterated.learning import (
     DECODE as DECODE,
     DESCRIBE as DESCRIBE,
@@ -54,7 +55,6 @@ from .iterated.measures import bias_corrected as bias_corrected
 from .iterated.models import Obverter as Obverter, OneWay as OneWay, SemiSupervised as SemiSupervised
 from .iterated.networks import MLP as MLP, Network as Network
 from .iterated.spaces import Bits as Bits, Space as Space, Symbols as Symbols
-from .iterated.transmission import ChainState as ChainState
 from .keys import streams as streams
 from .languages.files import read_language as read_language, write_language as write_language
 from .languages.frequency_files import read_frequencies as read_frequencies

@@ -40,7 +40,7 @@ class Memo(NamedTuple):
     """Arrays in which one measurement leaves work for the next. Results must not depend on them."""
 
     blank: Callable[..., PyTree]
-    """(model) -> the memo before any measurement."""
+    """(model, the shapes of a state) -> the memo before any measurement."""
     attach: Callable[..., tuple[PyTree, PyTree]]
     """(model, state, memo) -> the state as `measure` will get it, and the next memo."""
 
@@ -76,15 +76,3 @@ class Hints:
     choose_kernel: Callable[..., str] = _only_xla
     """(model, device, requested) -> the kernel that will step it there: "xla" or "pallas"."""
     memo: Memo | None = None
-
-    # To be deleted: `Model`'s defaults pass the first six on, and the rest are ignored.
-    baseline: Baseline | None = None
-    diverged: Callable[..., Array] | None = None
-    labels: Mapping[str, Sequence[str | float]] = dataclasses.field(default_factory=dict)
-    attributes: Mapping[str, Mapping[str, str]] = dataclasses.field(default_factory=dict)
-    notes: tuple[str, ...] = ()
-    attachments: Callable[..., dict[str, str]] = lambda model: {}
-    goal_obstacle: str | None = None
-    batch_invariant: bool = False
-    step_bytes: int = 0
-    measure_bytes: int = 0

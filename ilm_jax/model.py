@@ -99,12 +99,11 @@ class Model:
 
     def bias_correction(self) -> Baseline | None:
         """How to find the constants that correct the measures, if they need any."""
-        return self.hints().baseline
+        return None
 
     def report(self) -> Report:
         """Labels and notes for the results. Points that share their static settings share these."""
-        hints = self.hints()
-        return Report(hints.labels, hints.attributes, hints.notes, lambda: hints.attachments(self))
+        return Report()
 
     def hints(self) -> Hints:
         """Optional advice on speed. It is asked of a resolved, padded model, never a traced one."""

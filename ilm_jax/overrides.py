@@ -18,15 +18,3 @@ def warn_of_misspelt_methods(kind: type) -> None:
             if len({(*inspect.signature(one).parameters,) for one in (method, getattr(parent, meant))}) == 1:
                 message = f"{kind.__name__}.{name} replaces nothing: if you meant {meant}, rename it."
                 warnings.warn(message, IlmWarning, stacklevel=3)
-
-
-def overridden(kind: type) -> set[str]:
-    ours = [parent for parent in kind.__mro__ if parent.__module__.startswith("ilm_jax.")]
-    theirs = [parent for parent in kind.__mro__[:-1] if parent not in ours]
-    methods = {
-        name
-        for parent in ours
-        for name, member in vars(parent).items()
-        if (callable(member) or isinstance(member, property)) and not name.startswith("__")
-    }
-    return {name for parent in theirs for name in vars(parent) if name in methods}

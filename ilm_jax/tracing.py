@@ -183,7 +183,6 @@ class LruCache(Generic[T]):
         return value
 
 
-Recent = LruCache  # To be deleted when iterated/fast/tables.py has the new name.
 programs: LruCache[Callable[..., PyTree]] = LruCache(12)
 """Each can hold a thousand memory mappings, and Linux allows a process 65,530."""
 

@@ -71,11 +71,26 @@ def test_a_users_arithmetic_rounds_alike_alone_and_in_a_batch(function):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sizes", [{"agents": 20_000}, {"agents": 300, "labels": 80, "dimensions": 20}])
-def test_the_games_memory_is_estimated_a_little_above_what_xla_allocates(sizes):
-    engine = engine_for(ilm.CategoryGame(**sizes))
+@pytest.mark.parametrize(
+    "model",
+    [
+        ilm.CategoryGame(agents=20_000),
+        ilm.CategoryGame(agents=300, labels=80, dimensions=20),
+        ilm.SemiSupervised(n=16, agents=100, keep_languages=True, zipf=1),
+        ilm.SemiSupervised(n=20),
+        ilm.Obverter(n=16),
+    ],
+)
+def test_memory_is_estimated_a_little_above_what_xla_allocates(model):
+    engine = engine_for(model)
     states = np.zeros((1, state_bytes(engine.facts.layout)), np.uint8)
     inputs = engine.inputs(np.arange(1), states, [chunk.Span(0, 1, True)])
     memory = Program(engine.trace(inputs)).compile(*inputs)._run.memory_analysis()
     real = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
     assert real <= engine.shape.bytes <= 4 * real
+
+
+def test_a_communitys_memory_is_linear_in_its_agents():
+    model = ilm.SemiSupervised(n=16, keep_languages=True, zipf=1)
+    fifty, hundred = (engine_for(model.replace(agents=agents)).shape.bytes for agents in (50, 100))
+    assert hundred < 2.1 * fifty and hundred < 1e9

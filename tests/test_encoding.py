@@ -5,6 +5,7 @@ import reference
 from support import random_network, simulate
 
 import ilm_jax as ilm
+from ilm_jax.tracing import call_afresh
 
 FLOAT32_EPSILON = np.finfo(np.float32).eps
 
@@ -66,3 +67,13 @@ def test_an_encoder_thresholds_its_outputs(n, hidden, signal_n):
         assert clear.mean() > 0.99
         for signals in (ilm.language_of(agent).signals, ilm.encode(agent, np.arange(2**n))):
             np.testing.assert_array_equal(reference.bits(signals, signal_n)[clear], (z > 0)[clear])
+
+
+def test_a_table_is_not_split_if_a_codes_units_are_not_the_sum_of_its_parts(monkeypatch):
+    embed, agent = ilm.Bits.embed, {"encoder": random_network(1, 12, 5, 12)}
+    monkeypatch.setattr(ilm.Bits, "embed", lambda space, codes: embed(space, codes) * (codes != 3001))
+    signals = call_afresh(
+        ilm.OneWay(n=12, hidden=5).signals, ilm.ChainState(1, jax.tree.map(lambda x: x[None], agent), {})
+    )[0]
+    z = reference.logits(reference.layers(agent["encoder"]), reference.bits([0, 3001], 12))
+    assert reference.bits(signals[3001], 12).tolist() == (z[0] > 0).tolist() != (z[1] > 0).tolist()

@@ -537,13 +537,11 @@ def test_randomness_that_is_not_from_the_key_is_refused(no_compiling):
 def test_a_baseline_is_part_of_a_run_and_follows_the_settings_that_it_uses(tmp_path):
     def model(draws):
         class Corrected(Counter):
-            def hints(self):
-                return ilm.Hints(
-                    baseline=ilm.Baseline(
-                        draws,
-                        lambda model, number: {"total": model.amount * number},
-                        lambda measures, means: {"total": measures["total"] - means["total"]},
-                    )
+            def bias_correction(self):
+                return ilm.Baseline(
+                    draws,
+                    lambda model, number: {"total": model.amount * number},
+                    lambda measures, means: {"total": measures["total"] - means["total"]},
                 )
 
         return Corrected()

@@ -350,7 +350,7 @@ def test_a_setting_that_makes_no_sense_is_refused(settings, words):
 
 
 def test_pairs_cannot_outgrow_their_arrays_inside_a_run():
-    with pytest.raises(ilm.SettingError, match=r"`pairs=600`.*at most 512"):
+    with pytest.raises(ilm.SettingError, match=r"`pairs`.*from 1 to 512"):
         prepared(ilm.ImageModel()).replace(pairs=600)
 
 

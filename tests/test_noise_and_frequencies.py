@@ -8,7 +8,6 @@ from scipy.stats import chisquare
 from support import assert_agrees, assert_same_numbers, simulate
 
 import ilm_jax as ilm
-from ilm_jax.iterated.channel import misheard
 from ilm_jax.iterated.frequencies import Frequencies, Zipf
 from ilm_jax.iterated.spaces import strings
 
@@ -19,7 +18,7 @@ DRAWS = 400_000
 @pytest.mark.parametrize("alphabet", [2, 5])
 def test_each_word_is_misheard_alone_as_any_other_symbol(alphabet):
     space, said = strings(2, alphabet), 1
-    heard = jax.jit(misheard, static_argnums=2)(KEY, np.full(DRAWS, said, np.uint32), space, 0.3)
+    heard = jax.jit(space.misheard)(KEY, np.full(DRAWS, said, np.uint32), 0.3)
     kept = reference.digits(np.arange(space.size), 2, alphabet) == reference.digits(said, 2, alphabet)
     expected = np.where(kept, 0.7, 0.3 / (alphabet - 1)).prod(1)
     assert chisquare(np.bincount(heard), DRAWS * expected).pvalue > 0.001

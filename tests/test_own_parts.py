@@ -81,12 +81,18 @@ def test_an_agent_speaks_through_its_own_activation(kind, activation, depth):
     assert result["raw_expressivity"][0, -1] == len(set(expected)) / 16
 
 
+class AlwaysNoisy(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(8)(x) + jax.random.normal(self.make_rng("dropout"), (8,))
+
+
 @pytest.mark.parametrize(
     ("model", "words"),
     [
         (ilm.OneWay(encoder=nn.Dense(7)), r"shape \(7,\), and 8 logits .* nn.Dense\(8\)"),
-        (ilm.OneWay(encoder=nn.BatchNorm(use_running_average=False)), "batch_stats .* nn.LayerNorm"),
-        (ilm.OneWay(encoder=nn.SelfAttention(1, dropout_rate=0.5, deterministic=False)), "has_rng"),
+        (ilm.OneWay(encoder=nn.Sequential([nn.BatchNorm(False)])), "batch_stats .* nn.LayerNorm"),
+        (ilm.OneWay(encoder=AlwaysNoisy()), "has_rng"),
         (ilm.OneWay(encoder=nn.GRUCell(8)), "cannot be called on one example"),
         (ilm.OneWay(encoder=nn.Dense), "an instance"),
         (ilm.OneWay(encoder=nn.Dense(8), depth=2), "`depth` would do nothing"),
@@ -225,21 +231,72 @@ def test_a_users_speech_is_what_is_taught_measured_and_read_back():
     assert result["naive_expressivity"].sel(mask=1) <= 2 / 16 < result["naive_expressivity"].sel(mask=15)
 
 
-def test_a_step_that_gives_too_few_meanings_or_outgrows_its_arrays_is_refused(no_compiling):
-    class Short(ilm.OneWay):
-        def choose_meanings(self, key):
-            return jnp.arange(3)
+def overriding(**steps):
+    return type("Mine", (Recording,), steps)(n=3, values=3, bottleneck=9, autoencoder="both")
 
-    class Greedy(ilm.OneWay):
-        def new_pupil(self, key, tutor):
-            return self.replace(bottleneck=200).naive_agent(key)
 
-    for model, words in (
-        (Short(), r"self.capacity.bottleneck"),
-        (Greedy(bottleneck=9), "at most 16 inside a run"),
-    ):
-        with pytest.raises(ilm.SettingError, match=words):
-            simulate(model)
+def resized(**sizes):
+    def teach(self, *given):
+        return Recording.teach(self.replace(**{name: size(self) for name, size in sizes.items()}), *given)
+
+    return {"teach": teach}
+
+
+@pytest.mark.parametrize(
+    ("steps", "words"),
+    [
+        ({"choose_meanings": lambda self, key: jnp.arange(3)}, "self.capacity.bottleneck"),
+        ({"transmit": lambda self, key, signals: signals / 2}, r"transmit\(\) gave float32.*integers"),
+        ({"speak": lambda self, key, agent, meanings: None}, r"speak\(\) gave None"),
+        (resized(bottleneck=lambda self: 200), "`bottleneck` only to a whole number from 1 to 16"),
+        (resized(epochs=lambda self: self.epochs / 2), "`epochs` only to a whole number"),
+    ],
+)
+def test_a_step_of_the_wrong_shape_or_type_is_refused_before_the_run(steps, words, no_compiling):
+    with pytest.raises(ilm.SettingError, match=words):
+        simulate(overriding(**steps))
+
+
+@pytest.mark.parametrize(
+    ("steps", "words"),
+    [
+        ({"choose_meanings": lambda self, key: jnp.arange(16) + 19}, "choose_meanings.*outside.*0 to 26"),
+        ({"choose_observations": lambda self, key, taught: -jnp.arange(32)}, "choose_observations.*outside"),
+        ({"transmit": lambda self, key, signals: signals.at[0].set(27)}, "transmit.*outside"),
+        ({"overhear": lambda self, key, spoken: spoken.astype(jnp.int32) - 27}, "overhear.*outside"),
+        ({"speak": lambda self, key, agent, meanings: meanings + 27}, "speak.*outside"),
+        (resized(bottleneck=lambda self: 2 * self.bottleneck), "`bottleneck` only to a whole number"),
+        (resized(auto_size=lambda self: self.auto_size + 1), "`auto_size` above 27"),
+    ],
+)
+def test_a_step_that_gives_an_impossible_code_or_size_stops_the_run(steps, words):
+    model = overriding(**steps)
+    state = ilm.SemiSupervised(n=3, values=3).init(jax.random.key(0))
+    with pytest.raises(ilm.SettingError, match=words):
+        model.step(jax.random.key(1), state)
+
+
+def test_the_driver_checks_what_is_understood_and_lets_padding_be():
+    model = overriding(
+        choose_meanings=lambda self, key: jnp.arange(16) + 18,
+        understand=lambda self, agent, signals: signals + 1,
+    )
+    with pytest.raises(ilm.SettingError, match=r"understand\(\) gave a code outside"):
+        simulate(model, replicates=1, generations=1)
+
+
+def test_a_users_measure_can_hear_the_tutors_or_measure_another_state():
+    given = ilm.Language(np.random.default_rng(0).permutation(16))
+
+    class Listening(ilm.OneWay):
+        def measure(self, key, state):
+            echo = super().measure(key, state._replace(tutors=state.agents, generation=state.generation + 5))
+            heard = (self.tutors_signals(state)[0] == given.signals).mean()
+            return super().measure(key, state) | {"heard": heard, "echo": echo["raw_stability"]}
+
+    result = simulate(Listening(**SMALL, initial=given), **BRIEF).sel(generation=[1, 2])
+    assert (result["heard"].values[:, 0] == 1).all() and (result["heard"].values[:, 1] < 0.5).all()
+    assert (result["echo"] == 1).all() and (result["raw_stability"].sel(generation=1) < 1).all()
 
 
 @pytest.mark.slow

@@ -14,7 +14,9 @@ SOURCES = {
 
 
 def imports(module):
-    for node in ast.walk(ast.parse(SOURCES[module].read_text())):
+    """Those that are only for type checkers do not count."""
+    lines = ast.parse(SOURCES[module].read_text()).body
+    for node in (node for line in lines if not isinstance(line, ast.If) for node in ast.walk(line)):
         if isinstance(node, ast.ImportFrom):
             yield from {node.module, *(f"{node.module}.{name.name}" for name in node.names)} & SOURCES.keys()
 

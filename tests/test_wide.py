@@ -9,6 +9,7 @@ from pupils import assert_close, make_learner, make_pupils, train_plainly
 from support import assert_same_numbers, simulate
 
 import ilm_jax as ilm
+from ilm_jax.iterated.fast import planning
 from ilm_jax.numerics import wide
 
 
@@ -57,7 +58,7 @@ def test_a_wide_pupil_trains_as_stock_flax_and_autodiff_do(model, holds, monkeyp
 @pytest.mark.slow
 def test_a_wide_lineage_runs_unpadded_and_ignores_the_rest_of_its_scan():
     model = DEEP.replace(bottleneck=5, epochs=2, auto_steps=3, learning_rate=0.5)
-    assert model.layout.is_wide
+    assert planning.is_wide(model)
     alone = simulate(model, replicates=1, generations=2)
     scan = simulate(model, {"auto_steps": [3, 40]}, replicates=2, generations=2)
     assert_same_numbers(scan.sel(auto_steps=3, replicate=[0]), alone)

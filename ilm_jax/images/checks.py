@@ -1,14 +1,19 @@
 """Filling in the image model's defaults, and refusing what is impossible, as `iterated/checks.py` does."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from ilm_jax.errors import SettingError
 from ilm_jax.images.data import Images
 from ilm_jax.images.segments import SIGNAL_LENGTHS
 from ilm_jax.iterated import checks
-from ilm_jax.iterated.checks import MOST_EXAMPLES, Chain, Settled, or_default
+from ilm_jax.iterated.checks import MOST_EXAMPLES, Settled, or_default
 from ilm_jax.iterated.origins import GivenLanguage
 from ilm_jax.settings import impossible, real, whole
+
+if TYPE_CHECKING:
+    from ilm_jax.images.model import ImageModel
 
 _GLYPH_NOISE = {"dimming": (0.03, 1.0), "shift": (0.4, 28.0), "rotation": (0.05, 2 * np.pi)}
 """Each one's default, and its limit."""
@@ -17,14 +22,14 @@ _SHARE_TAUGHT, _PAIRS_FOR_A_MEANING, _AUTO_RATIO = 40 / 128, 10, 3
 _MODULES = ("image_encoder", "image_decoder")
 
 
-def glyph_noise(chain: Chain) -> dict[str, float]:
+def glyph_noise(chain: "ImageModel") -> dict[str, float]:
     return {
         name: real(name, or_default(getattr(chain, name), default), 0, most)
         for name, (default, most) in _GLYPH_NOISE.items()
     }
 
 
-def _meanings(chain: Chain) -> Settled:
+def _meanings(chain: "ImageModel") -> Settled:
     if chain.images is not None and not isinstance(chain.images, Images):
         raise SettingError(
             f"`images` cannot be a {type(chain.images).__name__}: pass Images(images, facts), "
@@ -49,7 +54,7 @@ def _meanings(chain: Chain) -> Settled:
     return {**sizes, **words, **({} if chain.images else glyph_noise(chain))}
 
 
-def _lessons(chain: Chain) -> Settled:
+def _lessons(chain: "ImageModel") -> Settled:
     counts, by_frequency = chain.meaning_space.data.counts, chain.draws_by_frequency()
     default = max(1, round(_SHARE_TAUGHT * len(counts)))
     most = MOST_EXAMPLES if by_frequency else len(counts)
@@ -73,7 +78,7 @@ def _lessons(chain: Chain) -> Settled:
     }
 
 
-def _architecture(chain: Chain) -> Settled:
+def _architecture(chain: "ImageModel") -> Settled:
     for name in ("encoder", "decoder"):
         if getattr(chain, name) is not None:
             raise SettingError(f"The image model has no single {name}: pass the module as image_{name}.")
@@ -86,7 +91,7 @@ def _architecture(chain: Chain) -> Settled:
     return {name: whole(name, width, 1, checks.WIDEST) for name, width in widths.items()}
 
 
-def _rate_decay(chain: Chain) -> Settled:
+def _rate_decay(chain: "ImageModel") -> Settled:
     """A schedule, or an optimiser with its rate built in, leaves no rate to decay."""
     return {} if chain.learning_rate is None else {"rate_decay": or_default(chain.rate_decay, _RATE_DECAY)}
 
@@ -99,11 +104,11 @@ IN_ORDER = checks.IN_ORDER | {
 }
 
 
-def has_segment_score(chain: Chain) -> bool:
+def has_segment_score(chain: "ImageModel") -> bool:
     return chain.images is None and chain.alphabet == 2 and chain.signal_n in SIGNAL_LENGTHS
 
 
-def notes(chain: Chain) -> tuple[str, ...]:
+def notes(chain: "ImageModel") -> tuple[str, ...]:
     if chain.images or has_segment_score(chain):
         return ()
     shortest, longest = SIGNAL_LENGTHS[0], SIGNAL_LENGTHS[-1]

@@ -6,8 +6,7 @@ Between an image and its signal lies a *thought*, a few numbers from 0 to 1:
     image <-- image decoder -- thought <-- word decoder -- signal
 """
 
-import dataclasses
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import flax.linen as nn
 import jax
@@ -15,21 +14,20 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 
 from ilm_jax import draws
-from ilm_jax.hints import Hints, Measures
+from ilm_jax.hints import Measures, Report
 from ilm_jax.images import checks, excerpts, segments
 from ilm_jax.images.data import Images
 from ilm_jax.images.glyphs import Glyphs
 from ilm_jax.images.space import Pictures
-from ilm_jax.iterated import part_checks
 from ilm_jax.iterated.chain import Chain
+from ilm_jax.iterated.generation import ChainState
 from ilm_jax.iterated.learning import Task
 from ilm_jax.iterated.lessons import Sizes
 from ilm_jax.iterated.measures import bias_corrected
 from ilm_jax.iterated.networks import Agent, Network
 from ilm_jax.iterated.origins import GivenLanguage
 from ilm_jax.iterated.spaces import Bits
-from ilm_jax.iterated.transmission import ChainState
-from ilm_jax.model import compiled, target_of
+from ilm_jax.model import compiled
 from ilm_jax.settings import setting
 
 NAME = Task("encoder", ("image_encoder", "word_encoder"), "meanings", "signals")
@@ -97,7 +95,7 @@ class ImageModel(Chain):
     @compiled
     def choose_meanings(self, key: PRNGKeyArray) -> UInt32[Array, "pair"]:
         """B: a bottleneck of meanings, and then some of their images. The tutor names each image."""
-        space, most = self.meaning_space, self.capacity.bottleneck
+        space, most = self.meaning_space, self.capacity.pairs
         meanings = self.draw_meanings(draws.substream(key, 0), jnp.asarray(self.bottleneck), most)
         return space.draw_from(draws.substream(key, 1), meanings, self.bottleneck, self.pairs, most)
 
@@ -111,9 +109,6 @@ class ImageModel(Chain):
         meanings = frequencies.draw(draws.substream(key, 0), most)
         by_frequency = space.draw_one_of_each(draws.substream(key, 1), meanings)
         return jnp.where(self.draws_by_frequency(), by_frequency, distinct)
-
-    def meaning_of(self, codes: Array) -> Array:
-        return self.meaning_space.meaning_of(codes)
 
     @compiled
     def speak(self, key: PRNGKeyArray, agent: Agent, meanings: UInt32[Array, "meaning"]) -> Array:
@@ -151,14 +146,8 @@ class ImageModel(Chain):
             result["segment_compositionality"] = bias_corrected(raw, segments.random_score(self.signal_n))
         return result
 
-    def replace(self, **settings: object) -> Self:
-        model = super().replace(**settings)
-        if "pairs" in settings and target_of(model).padding is not None:
-            part_checks.check_size("pairs", model.pairs, model.capacity.bottleneck)
-        return model
-
-    def hints(self) -> Hints:
-        hints = super().hints()
-        return dataclasses.replace(
-            hints, notes=hints.notes + checks.notes(self), attachments=excerpts.attachments
+    def report(self) -> Report:
+        report = super().report()
+        return report._replace(
+            notes=report.notes + checks.notes(self), attachments=lambda: excerpts.attachments(self)
         )

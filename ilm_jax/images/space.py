@@ -11,12 +11,13 @@ from jax import lax
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
 from ilm_jax import draws
+from ilm_jax.guards import require
 from ilm_jax.images.data import Images
-from ilm_jax.iterated.spaces import Bits, Codes, Units
+from ilm_jax.iterated.spaces import Bits, Codes, Space, Units
 
 
 @dataclasses.dataclass(frozen=True)
-class Pictures:
+class Pictures(Space):
     """One sigmoid unit for each pixel."""
 
     data: Images
@@ -26,16 +27,20 @@ class Pictures:
         return len(self.data.facts)
 
     @property
-    def length(self) -> int:
+    def length(self) -> int:  # type: ignore[override]
         return self.data.facts.shape[1]
 
     @property
-    def base(self) -> int:
+    def base(self) -> int:  # type: ignore[override]
         return int(self.data.facts.max()) + 1
 
     @property
     def width(self) -> int:
         return self.data.width
+
+    @property
+    def examples(self) -> int:
+        return self.size + int(self.data.counts.sum())
 
     def meaning_of(self, codes: Codes) -> Codes:
         owner = jnp.searchsorted(self.data.starts, codes.astype(jnp.int32), side="right") - 1
@@ -71,6 +76,10 @@ class Pictures:
         """`count` examples, without replacement, from all those of the first `listed` of some meanings."""
         counts = jnp.where(jnp.arange(len(meanings)) < listed, jnp.take(self.data.counts, meanings), 0)
         ends = counts.cumsum()
+        require(
+            count <= ends[-1],
+            "More images are wanted than their meanings have: lower `pairs` or `auto_size`.",
+        )
         places = draws.distinct(key, ends[-1], count, capacity).astype(jnp.int32)
         owners = jnp.searchsorted(ends, places, side="right")
         first_rows = jnp.take(self.data.starts, meanings[owners])

@@ -5,7 +5,7 @@ Each check in `IN_ORDER` takes the model so far, and returns the settings that i
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import flax.linen as nn
 import jax
@@ -21,10 +21,12 @@ from ilm_jax.iterated.origins import ORIGINS, GivenLanguage
 from ilm_jax.model import model_name
 from ilm_jax.settings import impossible, one_of, real, whole
 
-Chain = Any
-"""A `ChainSettings` that is only partly resolved, so that its fields may hold anything."""
+if TYPE_CHECKING:
+    from ilm_jax.iterated.models import SemiSupervised
+    from ilm_jax.iterated.settings import ChainSettings
+
 Settled = dict[str, object]
-Check = Callable[[Chain], Settled]
+Check = Callable[..., Settled]
 
 MOST_EXAMPLES = 2**20
 MOST_AUTO_STEPS = 10_000
@@ -38,7 +40,7 @@ _CODE_BITS, _OBVERTED_CODE_BITS = 32, 24
 _EXACT_BITS, _OBVERTED_EXACT_BITS, _OBVERTED_EXACT_BITS_BY_DEFAULT = 24, 20, 16
 
 
-def _tasks(chain: Chain) -> Settled:
+def _tasks(chain: "ChainSettings") -> Settled:
     if not chain.supervised:
         raise SettingError(
             f"{model_name(chain)} lists no task to learn: set supervised = (ilm.ENCODE,), say."
@@ -46,12 +48,12 @@ def _tasks(chain: Chain) -> Settled:
     return {}
 
 
-def _meanings(chain: Chain) -> Settled:
+def _meanings(chain: "ChainSettings") -> Settled:
     values = whole("values", chain.values, 2, _LARGEST_BASE)
     return {"n": _length(chain, "n", chain.n, 2 if values == 2 else 1, "values", values), "values": values}
 
 
-def _signals(chain: Chain) -> Settled:
+def _signals(chain: "ChainSettings") -> Settled:
     given = chain.initial if isinstance(chain.initial, GivenLanguage) else None
     alphabet = or_default(chain.alphabet, given.alphabet if given else chain.values)
     alphabet = whole("alphabet", alphabet, 2, _LARGEST_BASE)
@@ -59,7 +61,9 @@ def _signals(chain: Chain) -> Settled:
     return {"signal_n": _length(chain, "signal_n", signal_n, 1, "alphabet", alphabet), "alphabet": alphabet}
 
 
-def _length(chain: Chain, name: str, value: object, shortest: int, base_name: str, base: int) -> int:
+def _length(
+    chain: "ChainSettings", name: str, value: object, shortest: int, base_name: str, base: int
+) -> int:
     bits = _OBVERTED_CODE_BITS if chain.obverts() else _CODE_BITS
     why = f" for {model_name(chain)}" + f" at `{base_name}={base}`, so that codes fit {bits} bits" * (
         base > 2
@@ -67,7 +71,7 @@ def _length(chain: Chain, name: str, value: object, shortest: int, base_name: st
     return whole(name, value, shortest, max(k for k in range(bits + 1) if base**k <= 2**bits), why)
 
 
-def _usage(chain: Chain) -> Settled:
+def _usage(chain: "ChainSettings") -> Settled:
     settled = {"noise": real("noise", chain.noise, 0, 1), "zipf": real("zipf", chain.zipf, 0, _STEEPEST_ZIPF)}
     if chain.frequencies is None:
         return settled
@@ -95,7 +99,7 @@ def _frequencies(given: Any, meanings: int) -> Frequencies:
     return frequencies
 
 
-def _lessons(chain: Chain) -> Settled:
+def _lessons(chain: "ChainSettings") -> Settled:
     slope, intercept = chain.bottleneck_line
     meanings = chain.meaning_space.size
     fitted = max(1, round(slope * math.log2(meanings) + intercept))
@@ -104,17 +108,17 @@ def _lessons(chain: Chain) -> Settled:
     return {"bottleneck": _examples("bottleneck", or_default(chain.bottleneck, fitted), chain)}
 
 
-def _epochs(chain: Chain) -> Settled:
+def _epochs(chain: "ChainSettings") -> Settled:
     epochs = whole("epochs", chain.epochs, 1, 100_000)
     return {"epochs": epochs, "batch_size": whole("batch_size", chain.batch_size, 1, _LARGEST_BATCH)}
 
 
-def _layers(chain: Chain) -> Settled:
+def _layers(chain: "ChainSettings") -> Settled:
     activation = _named("activation", chain.activation, ACTIVATIONS)
     return {"depth": whole("depth", chain.depth, 1, 16), "activation": activation}
 
 
-def _architecture(chain: Chain) -> Settled:
+def _architecture(chain: "ChainSettings") -> Settled:
     given, trained = own_modules(chain, "encoder", "decoder"), chain.trained_networks()
     if given and not given & trained:
         raise SettingError(
@@ -130,7 +134,7 @@ def _architecture(chain: Chain) -> Settled:
     return {}
 
 
-def own_modules(chain: Chain, *settings: str) -> set[str]:
+def own_modules(chain: "ChainSettings", *settings: str) -> set[str]:
     """Those of these settings that hold a user's module."""
     given = {name for name in settings if getattr(chain, name) is not None}
     for name in given:
@@ -139,13 +143,13 @@ def own_modules(chain: Chain, *settings: str) -> set[str]:
     return given
 
 
-def _loss(chain: Chain) -> object:
+def _loss(chain: "ChainSettings") -> object:
     def named(loss: object) -> object:
         return _named("loss", loss, {"squared_error": optax.squared_error, **dict.fromkeys(LOSSES[1:])})
 
     if not isinstance(chain.loss, Mapping):
         return named(chain.loss)
-    tasks = [task.name for task in (*chain.supervised, *chain.unsupervised_tasks())]
+    tasks = [task.name for task in chain.tasks()]
     for name in chain.loss.keys() - tasks:
         raise SettingError(
             f"`loss` names the task {name}, which this model lacks: it has {', '.join(tasks)}."
@@ -153,7 +157,7 @@ def _loss(chain: Chain) -> object:
     return {name: named(loss) for name, loss in chain.loss.items()}
 
 
-def _objective(chain: Chain) -> Settled:
+def _objective(chain: "ChainSettings") -> Settled:
     loss = _loss(chain)
     optimizer, rate, schedule = chain.optimizer, chain.learning_rate, chain.rate_schedule
     if isinstance(optimizer, optax.GradientTransformation):
@@ -176,17 +180,17 @@ def _objective(chain: Chain) -> Settled:
     return {"loss": loss, "optimizer": optimizer, **rates}
 
 
-def _default_rate(chain: Chain, optimizer: object) -> float:
+def _default_rate(chain: "ChainSettings", optimizer: object) -> float:
     """The paper's rates suit plain SGD. An optimiser that normalises its steps would diverge at them."""
     if optimizer not in OPTIMIZERS:
         raise SettingError(
-            "No rate suits every `optimizer`, so give yours a `learning_rate`: the paper's is "
-            f"{chain.default_learning_rate:g} for plain SGD, and optimisers like Adam want about {_ADAPTIVE_RATE}."
+            "No rate suits every `optimizer`, so give yours a `learning_rate`. For plain SGD the paper's is "
+            f"{chain.default_learning_rate:g}, and optimisers like Adam want about {_ADAPTIVE_RATE}."
         )
     return chain.default_learning_rate if optimizer == "sgd" else _ADAPTIVE_RATE
 
 
-def _measures(chain: Chain) -> Settled:
+def _measures(chain: "ChainSettings") -> Settled:
     check_flag("field_measures", chain.field_measures)
     check_flag("keep_languages", chain.keep_languages)
     meanings, bits = chain.meaning_space.size, table_bits(chain)
@@ -210,17 +214,17 @@ def _measures(chain: Chain) -> Settled:
     return {"measure_sample": sample}
 
 
-def table_bits(chain: Chain) -> float:
+def table_bits(chain: "ChainSettings") -> float:
     """The size that governs the cost of a whole language. Obversion tries each signal for each meaning."""
     meanings, signals = math.log2(chain.meaning_space.size), math.log2(chain.signal_space.size)
     return (meanings + signals) / 2 if chain.obverts() else meanings
 
 
-def most_table_bits(chain: Chain) -> int:
+def most_table_bits(chain: "ChainSettings") -> int:
     return _OBVERTED_EXACT_BITS if chain.obverts() else _EXACT_BITS
 
 
-def _origin(chain: Chain) -> Settled:
+def _origin(chain: "ChainSettings") -> Settled:
     if isinstance(chain.initial, GivenLanguage):
         sizes = ("n", "signal_n", "values", "alphabet")
         wanted = [
@@ -244,7 +248,7 @@ def _origin(chain: Chain) -> Settled:
     return {"mix": real("mix", or_default(chain.mix, 0.5), 0, 1)}
 
 
-def _community(chain: Chain) -> Settled:
+def _community(chain: "ChainSettings") -> Settled:
     agents = whole("agents", chain.agents, 1, 1024)
     contacts, cross_talk = chain.contacts, chain.cross_talk
     if contacts is None:
@@ -293,12 +297,13 @@ IN_ORDER: dict[str, Check] = {
 """By name, so that another kind of chain can replace some."""
 
 
-def check_autoencoder_words(chain: Chain) -> None:
+def _autoencoder(chain: "SemiSupervised") -> Settled:
     one_of("autoencoder", chain.autoencoder, ("meaning", "signal", "both", "none"))
     one_of("auto_signals", chain.auto_signals, ("tutor", "uniform"))
+    return {}
 
 
-def autoencoder_sizes(chain: Chain) -> Settled:
+def _autoencoder_sizes(chain: "SemiSupervised") -> Settled:
     size = chain.auto_size
     if size is not None and chain.auto_ratio is not None:
         raise SettingError("`auto_size` and `auto_ratio` both set the size of A: give only one.")
@@ -318,20 +323,27 @@ def autoencoder_sizes(chain: Chain) -> Settled:
     }
 
 
+WITH_AUTOENCODER = {"autoencoder": _autoencoder, **IN_ORDER, "autoencoder sizes": _autoencoder_sizes}
+
+
 def check_flag(name: str, value: object) -> None:
     if not isinstance(value, bool | np.bool_):
         raise impossible(name, value, "true or false")
 
 
-def _examples(name: str, value: object, chain: Chain) -> int:
+def _examples(name: str, value: object, chain: "ChainSettings") -> int:
     where = f" at `n={chain.n}`" + f" and `values={chain.values}`" * (chain.values != 2)
     return whole(name, value, 1, _most_examples(chain), where)
 
 
-def _most_examples(chain: Chain) -> int:
+def _most_examples(chain: "ChainSettings") -> int:
     by_frequency = chain.draws_by_frequency()
     is_unbounded = isinstance(by_frequency, jax.core.Tracer) or by_frequency
-    return MOST_EXAMPLES if is_unbounded else min(chain.meaning_space.size, MOST_EXAMPLES)
+    return MOST_EXAMPLES if is_unbounded else most_distinct(chain)
+
+
+def most_distinct(chain: "ChainSettings") -> int:
+    return min(chain.meaning_space.size, MOST_EXAMPLES)
 
 
 def _named(setting: str, value: object, choices: Mapping[str, object]) -> object:

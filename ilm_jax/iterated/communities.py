@@ -1,15 +1,24 @@
 """Generations of several agents: who learns from whom, and how far they agree."""
 
+import functools
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from ilm_jax import draws
-from ilm_jax.iterated.measures import share
-from ilm_jax.iterated.spaces import Space, Symbols
+from ilm_jax.folds import map_rows, vmap_rows
+from ilm_jax.hints import Measures
+from ilm_jax.iterated import measures
+from ilm_jax.iterated.generation import Generation, Languages
+
+if TYPE_CHECKING:
+    from ilm_jax.iterated.chain import Chain
+
+T = TypeVar("T")
 
 CONTACTS = ("everyone", "ring", "communities")
 Contacts = str | Sequence[Sequence[float]]
@@ -17,6 +26,7 @@ Contacts = str | Sequence[Sequence[float]]
 
 _SHARE_STEPS = 2**24
 _LARGEST_SHARED_TABLE, _USUAL_PAIRS = 2**10, 64
+_MOST_ASKING_TOGETHER = 8
 
 
 def same_community(agents: int, communities: int) -> np.ndarray:
@@ -49,18 +59,19 @@ def draw_tutors(key: PRNGKeyArray, shares: Float[Array, "tutor"], count: int) ->
     return jnp.searchsorted(ends, draws.up_to(key, ends[-1] - 1, count), side="right")
 
 
-def speech(
-    say: Callable[..., UInt32[Array, "tutor meaning"]], agents: int, meaning_space: Space
-) -> Callable[[PRNGKeyArray, Array, Array], Array]:
-    """A function from a key, a pupil's shares and some meanings to the signals of a tutor drawn for each.
+def for_each_pupil(
+    chain: "Chain", draw_lesson: Callable[..., T], keys: PRNGKeyArray, say: Callable[..., Languages]
+) -> T:
+    """`draw_lesson(key, ask_tutors)` for each pupil. `ask_tutors(key, meanings)` draws a tutor for each.
 
     `say` gives every tutor's signals, for some meanings or by default for all.
     """
+    agents, space = chain.agents, chain.meaning_space
     # A community teaches more pairs than a small language has.
-    is_small = meaning_space.size <= max(_LARGEST_SHARED_TABLE, _USUAL_PAIRS * agents)
-    tables = say() if agents > 1 and is_small and isinstance(meaning_space, Symbols) else None
+    is_small = space.examples == space.size <= max(_LARGEST_SHARED_TABLE, _USUAL_PAIRS * agents)
+    tables = say() if agents > 1 and is_small else None
 
-    def signals(key: PRNGKeyArray, shares: Array, meanings: Array) -> Array:
+    def ask_tutors(shares: Array, key: PRNGKeyArray, meanings: Array) -> Array:
         if agents == 1:
             return say(meanings)[0]
         tutors = draw_tutors(key, shares, len(meanings))
@@ -68,30 +79,26 @@ def speech(
             say(meanings)[tutors, jnp.arange(len(meanings))] if tables is None else tables[tutors, meanings]
         )
 
-    return signals
-
-
-def agreements(
-    first: UInt32[Array, "first meaning"],
-    second: UInt32[Array, "second meaning"],
-    weights: Float[Array, "meaning"] | None = None,
-) -> Float[Array, "first second"]:
-    """The share of meanings, or of their weight, to which each pair of languages gives the same signal."""
-    if weights is None:
-        return lax.map(lambda language: share(language[None] == second), first)
-    return (
-        1
-        - lax.map(lambda language: ((language[None] != second) * weights[None]).sum(1), first) / weights.sum()
+    # Without tables each pupil asks every tutor, so many pupils must take turns to keep memory linear.
+    each = map_rows if tables is None and agents > _MOST_ASKING_TOGETHER else vmap_rows
+    return each(
+        lambda key, shares: draw_lesson(key, functools.partial(ask_tutors, shares)),
+        keys,
+        chain.contact_matrix(),
     )
 
 
-def community_measures(languages: UInt32[Array, "agent meaning"], communities: int) -> dict[str, Array]:
-    agreement = agreements(languages, languages)
+def agreement(now: Generation) -> Measures:
+    return community_measures(now.agents, now.chain.communities) if now.chain.agents > 1 else {}
+
+
+def community_measures(languages: Languages, communities: int) -> Measures:
+    """The stability between agents of one community and of two, and how many languages there are."""
+    stability = lax.map(functools.partial(measures.stability, languages), languages)
+    inside, others = same_community(len(languages), communities), ~np.eye(len(languages), dtype=bool)
     identical = lax.map(lambda language: (language[None] == languages).all(1), languages)
-    inside = same_community(len(languages), communities)
-    others = ~np.eye(len(languages), dtype=bool)
     return {
-        "agreement_within": agreement.mean(where=inside & others),
-        "agreement_between": agreement.mean(where=~inside),
+        "agreement_within": stability.mean(where=inside & others),
+        "agreement_between": stability.mean(where=~inside),
         "distinct_languages": (~jnp.tril(identical, -1).any(1)).sum().astype(jnp.float32),
     }

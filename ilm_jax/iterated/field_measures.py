@@ -11,7 +11,12 @@ from jax import lax
 from jaxtyping import Array, Float, Int, Integer, PRNGKeyArray
 
 from ilm_jax import draws
-from ilm_jax.iterated.spaces import Bits, Space
+from ilm_jax.folds import map_rows
+from ilm_jax.hints import Measures
+from ilm_jax.iterated import measures
+from ilm_jax.iterated.fast.counting import count_pairs
+from ilm_jax.iterated.generation import PAIRS_OF_MEANINGS, Generation
+from ilm_jax.iterated.spaces import Space
 
 MOST_FOR_ALL_PAIRS = 2**12
 SAMPLED_PAIRS = 2**20
@@ -91,7 +96,7 @@ def topographic_similarity(
     count, sides = len(meanings), ((meaning_space, meanings), (signal_space, signals))
 
     def add_pairs(histogram: Array, first: Array, second: Array) -> Array:
-        apart = [_hamming(space, codes[first], codes[second]) for space, codes in sides]
+        apart = [space.distance(codes[first], codes[second]) for space, codes in sides]
         return histogram.at[apart[0] * _DISTANCES + apart[1]].add(1)
 
     histogram = jnp.zeros(_DISTANCES**2, jnp.int32)
@@ -112,7 +117,21 @@ def topographic_similarity(
     return jnp.clip((down[:, None] * histogram * across[None]).sum() / histogram.sum(), -1, 1)
 
 
-def _hamming(space: Space, first: Array, second: Array) -> Array:
-    if isinstance(space, Bits):
-        return lax.population_count(first ^ second).astype(jnp.int32)
-    return (space.symbols(first) != space.symbols(second)).sum(-1, dtype=jnp.int32)
+def of_generation(now: Generation) -> Measures:
+    """What `field_measures` records: these two, and the paper's Eq. 11."""
+    if not now.chain.field_measures:
+        return {}
+    key, spaces = (
+        draws.substream(now.key, PAIRS_OF_MEANINGS),
+        (now.chain.meaning_space, now.chain.signal_space),
+    )
+
+    def of_language(signals: Array) -> Measures:
+        counts = count_pairs(now.meanings, signals, *spaces)
+        return {
+            "topographic_similarity": topographic_similarity(key, now.meanings, signals, *spaces),
+            "positional_disentanglement": positional_disentanglement(counts),
+            "simple_compositionality": measures.simple_compositionality(counts),
+        }
+
+    return {name: values.mean() for name, values in map_rows(of_language, now.agents).items()}

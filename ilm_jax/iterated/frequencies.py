@@ -14,6 +14,8 @@ from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 
 from ilm_jax import draws
 from ilm_jax.folds import sum_rows
+from ilm_jax.hints import Measures
+from ilm_jax.iterated.generation import COMMON_MEANINGS, Generation
 
 _LISTED_RANKS = 32
 _LEADING_BITS = 10
@@ -108,3 +110,21 @@ class Frequencies:
 
     def __repr__(self) -> str:
         return f"frequencies {self._digest}"
+
+
+def weighted_stability(now: Generation) -> Measures:
+    """Stability, with each meaning counted as often as it comes up."""
+    if (frequencies := now.chain.meaning_frequencies()) is None:
+        return {}
+    if sample := now.chain.measure_sample:
+        now, weights = (
+            now.at(frequencies.draw(draws.substream(now.key, COMMON_MEANINGS), sample)),
+            jnp.ones(sample),
+        )
+    else:
+        weights = frequencies.weights(now.meanings)
+
+    def agreement(own: Array) -> Array:
+        return 1 - ((own[None] != now.tutors) * weights[None]).sum(1) / weights.sum()
+
+    return {"weighted_stability": now.against_tutors(agreement, now.agents)}

@@ -1,12 +1,17 @@
 """What `keep_languages` records of each measured generation."""
 
-from collections.abc import Callable
+from typing import TYPE_CHECKING
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, UInt16, UInt32
+from jaxtyping import Array, UInt32
 
 from ilm_jax.hints import Measures
-from ilm_jax.iterated.spaces import Space
+from ilm_jax.iterated.fast.tables import every_code
+from ilm_jax.iterated.generation import Generation
+
+if TYPE_CHECKING:
+    from ilm_jax.iterated.chain import Chain
 
 DIMS: dict[str, tuple[str, ...]] = {
     "language": ("agent", "meaning"),
@@ -16,18 +21,23 @@ DIMS: dict[str, tuple[str, ...]] = {
 _MOST_COUNTED = 2**16 - 1
 
 
-def times_taught(meanings: UInt32[Array, "pair"], count: ArrayLike, space: Space) -> UInt16[Array, "meaning"]:
-    """How many of a pupil's first `count` pairs are about each meaning."""
-    times = jnp.zeros(space.size, jnp.int32).at[meanings].add(jnp.arange(len(meanings)) < count)
-    return jnp.minimum(times, _MOST_COUNTED).astype(jnp.uint16)
+def times_taught(chain: "Chain", codes: UInt32[Array, "pupil pair"]) -> Measures:
+    """How many of each pupil's pairs are about each meaning."""
+    if not chain.keep_languages:
+        return {}
+    space, is_real = chain.meaning_space, jnp.arange(codes.shape[1]) < chain.sizes().pairs
+    times = jax.vmap(lambda own: jnp.zeros(space.size, jnp.int32).at[space.meaning_of(own)].add(is_real))(
+        codes
+    )
+    return {"taught": jnp.minimum(times, _MOST_COUNTED).astype(jnp.uint16)}
 
 
-def kept(
-    before: UInt32[Array, "tutor meaning"],
-    now: UInt32[Array, "pupil meaning"],
-    signal_space: Space,
-    as_heard: Callable[[Array], Array],
-) -> Measures:
+def languages(now: Generation) -> Measures:
     """The languages themselves, and each meaning's stability."""
-    narrowest = jnp.uint16 if signal_space.size <= 2**16 else jnp.uint32
-    return {"language": now.astype(narrowest), "meaning_stability": as_heard(now[:, None] == before[None])}
+    if not now.chain.keep_languages:
+        return {}
+    now = now.at(every_code(now.chain.meaning_space)) if now.chain.measure_sample else now
+    return {
+        "language": now.agents.astype(jnp.uint16 if now.chain.signal_space.size <= 2**16 else jnp.uint32),
+        "meaning_stability": now.against_tutors(lambda own: own[None] == now.tutors, now.agents),
+    }

@@ -106,7 +106,7 @@ class Learner:
 
         def run_iteration(iteration: Array, pupil: Pupil) -> Pupil:
             for task, order in zip(self.supervised, orders, strict=True):
-                batch = lessons.batch_at(order, iteration, size, sizes.bottleneck)
+                batch = lessons.batch_at(order, iteration, size, sizes.pairs)
                 pupil = self.learn(task, pupil, batch, rate, syllabus.dropout_key(epoch, iteration, 0))
             if not self.unsupervised:
                 return pupil
@@ -163,10 +163,10 @@ class Learner:
         return mean_loss(task.loss or "squared_error", route[-1].target, logits, target)
 
     def _iterations(self, sizes: Sizes) -> int:
-        return (sizes.bottleneck + self.batch_size - 1) // self.batch_size
+        return (sizes.pairs + self.batch_size - 1) // self.batch_size
 
     def _examples_in_an_epoch(self, sizes: Sizes) -> Float[Array, "task"]:
         observed = jnp.float32(self._iterations(sizes) * self.batch_size) * sizes.auto_steps
         return jnp.stack(
-            [jnp.float32(sizes.bottleneck) if task in self.supervised else observed for task in self.tasks]
+            [jnp.float32(sizes.pairs) if task in self.supervised else observed for task in self.tasks]
         )

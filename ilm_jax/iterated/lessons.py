@@ -25,7 +25,7 @@ class Pairs(NamedTuple):
 class Sizes(NamedTuple):
     """How much there is to learn."""
 
-    bottleneck: Any
+    pairs: Any
     """|B|, the number of pairs that the tutor teaches."""
     epochs: Any
     auto_size: Any = 1
@@ -33,13 +33,18 @@ class Sizes(NamedTuple):
     auto_steps: Any = 1
     """r, the number of autoencoder steps for each pair."""
 
+    @property
+    def bottleneck(self) -> Any:
+        """The paper's word for `pairs`."""
+        return self.pairs
+
 
 class Syllabus(NamedTuple):
     """All that one pupil's training depends on, beside its first weights."""
 
     key_words: UInt32[Array, "2"]
     taught: Pairs
-    """The bottleneck set B. Only the first `sizes.bottleneck` pairs count; the rest are padding."""
+    """The bottleneck set B. Only the first `sizes.pairs` pairs count; the rest are padding."""
     observed: Pairs
     """The autoencoder's set A, likewise padded."""
     sizes: Sizes
@@ -71,7 +76,7 @@ class Batch(NamedTuple):
 def epoch_order(syllabus: Syllabus, epoch: ArrayLike, copy: int, copies: int) -> Pairs:
     """B, shuffled. In each epoch there is an independent copy for each supervised task."""
     key = syllabus.key(_ORDER + 2 * (epoch * copies + copy))
-    return _at(syllabus.taught, draws.shuffled(key, syllabus.sizes.bottleneck, len(syllabus.taught.meanings)))
+    return _at(syllabus.taught, draws.shuffled(key, syllabus.sizes.pairs, len(syllabus.taught.meanings)))
 
 
 def autoencoder_draws(syllabus: Syllabus, epoch: ArrayLike, iteration: ArrayLike, count: int) -> Pairs:

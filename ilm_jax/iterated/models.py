@@ -5,9 +5,10 @@ from typing import ClassVar
 from jaxtyping import Array, PRNGKeyArray
 
 from ilm_jax import draws
+from ilm_jax.iterated import checks
 from ilm_jax.iterated.chain import Chain
 from ilm_jax.iterated.learning import DECODE, DESCRIBE, ENCODE, OVERHEAR, Task
-from ilm_jax.iterated.settings import AutoencoderSettings
+from ilm_jax.settings import setting
 
 
 class Obverter(Chain):
@@ -29,11 +30,24 @@ class OneWay(Chain):
     supervised: ClassVar[tuple[Task, ...]] = (ENCODE,)
 
 
-class SemiSupervised(AutoencoderSettings, Chain):
+class SemiSupervised(Chain):
     """A pupil trains a decoder and an encoder on the tutor's pairs, and both as an autoencoder (Eq. 5)."""
 
     name = "semi_supervised"
     supervised: ClassVar[tuple[Task, ...]] = (DECODE, ENCODE)
+    checks_in_order = checks.WITH_AUTOENCODER
+
+    auto_size: int | str = setting(
+        None, "Meanings in the autoencoder's set A, or 'same' to use the bottleneck's."
+    )
+    auto_ratio: float | None = setting(
+        None, "The size of A as a multiple of the bottleneck, capped at the number of meanings. Default: 3."
+    )
+    auto_steps: int = setting(20, "Autoencoder steps for each supervised pair: the paper's r.")
+    autoencoder: str = setting("meaning", "What it reproduces: meaning, signal, both or none.", static=True)
+    auto_signals: str = setting(
+        "tutor", "Where the signal autoencoder's signals come from: tutor or uniform.", static=True
+    )
 
     def unsupervised(self) -> tuple[Task, ...]:
         tasks = {"meaning": (DESCRIBE,), "signal": (OVERHEAR,), "both": (DESCRIBE, OVERHEAR), "none": ()}

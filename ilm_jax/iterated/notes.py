@@ -21,13 +21,6 @@ def attributes(chain: ChainSettings) -> dict[str, dict[str, str]]:
     return {name: {"estimate": "from measure_sample meanings"} for name in _ESTIMATED if chain.measure_sample}
 
 
-def why_no_xcs(chain: ChainSettings) -> str | None:
-    if not chain.measure_sample:
-        return None
-    most = checks.most_table_bits(chain)
-    return f"expressivity needs exact measures: use `measure_sample=0`, for up to 2^{most} meanings"
-
-
 def before_the_run(chain: ChainSettings) -> tuple[str, ...]:
     notes = []
     if chain.measure_sample:

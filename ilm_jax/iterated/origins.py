@@ -1,17 +1,29 @@
-"""First languages that are given or drawn, and not spoken by a naive agent."""
+"""First languages that are given or drawn, and not spoken by a naive agent.
 
-from typing import NamedTuple, Protocol, runtime_checkable
+`random` gives each meaning a signal at random. `contact` draws two compositional languages, a and b, and
+takes each meaning's signal from one of them (Bullock and Houghton, 2024).
+"""
+
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, PRNGKeyArray, UInt32
+from jax import lax
+from jaxtyping import Array, PRNGKeyArray, UInt32
 
 from ilm_jax import draws
-from ilm_jax.folds import fold, row
-from ilm_jax.iterated.spaces import Bits, Space
+from ilm_jax.hints import Measures
+from ilm_jax.iterated import measures
+from ilm_jax.iterated.fast.tables import for_each_code
+from ilm_jax.iterated.generation import ChainState, Generation, Languages
+from ilm_jax.model import target_of
+
+if TYPE_CHECKING:
+    from ilm_jax.iterated.chain import Chain
 
 ORIGINS = ("naive", "random", "contact")
+_FACTS, _RENAMING, _CHOICE = range(3)
 
 
 @runtime_checkable
@@ -25,76 +37,73 @@ class GivenLanguage(Protocol):
     signals: np.ndarray
 
 
-class Holistic(NamedTuple):
-    """A language that gives each meaning a signal at random."""
+def draw(chain: "Chain", key: PRNGKeyArray) -> dict[str, Array] | None:
+    """What the state keeps of a first language that is drawn.
 
-    key_words: UInt32[Array, "2"]
-
-
-class Contact(NamedTuple):
-    """Two random compositional languages, a and b, in contact (Bullock and Houghton, 2024)."""
-
-    facts: Int[Array, "2 word"]
-    """The fact that each word says. Both are counted from the last. A spare word's is n or more."""
-    flips: Bool[Array, "2 word"] | None
-    """For bits, whether each word negates its fact."""
-    key_words: UInt32[Array, "2"]
-    """Decides which of the two gives each meaning its signal."""
-    symbols: Int[Array, "2 word value"] | None = None
-    """For a larger alphabet, the symbol by which each word says each value."""
-
-
-Origin = Holistic | Contact
-
-
-def draw_origin(key: PRNGKeyArray, initial: object, signals: Space) -> Origin | None:
-    if initial == "random":
-        return Holistic(draws.key_words(key))
-    if initial != "contact":
+    For each of a and b, `facts` has the fact that each word says. Both are counted from the last.
+    """
+    if chain.initial == "random":
+        return {"key_words": draws.key_words(key)}
+    if chain.initial != "contact":
         return None
-
-    def random_bits(part: int, *shape: int) -> Array:
-        return jax.random.bits(draws.substream(key, part), (2, signals.length, *shape), jnp.uint32)
-
-    facts, choice = jnp.argsort(random_bits(0)).astype(jnp.int32), draws.key_words(draws.substream(key, 2))
-    if signals.base == 2:
-        return Contact(facts, random_bits(1) & 1 == 1, choice)
-    return Contact(facts, None, choice, jnp.argsort(random_bits(1, signals.base)).astype(jnp.int32))
-
-
-def first_signals(
-    origin: Origin, meanings: Array, meaning_space: Space, signal_space: Space, mix: float | None
-) -> Array:
-    """Generation 0's signals. A meaning gets the same one every time that it is asked for."""
-    keys = jax.vmap(lambda meaning: jax.random.fold_in(draws.as_philox(origin.key_words), meaning))(meanings)
-    if isinstance(origin, Holistic):
-        return jax.vmap(lambda key: draws.up_to(key, np.uint32(signal_space.size - 1), 1)[0])(keys)
-    assert mix is not None
-    a, b = parent_signals(origin, meanings, meaning_space, signal_space)
-    return jnp.where(jax.vmap(lambda key: jax.random.uniform(key, dtype=jnp.float32))(keys) < mix, a, b)
+    space = chain.signal_space
+    facts = jnp.argsort(jax.random.bits(draws.substream(key, _FACTS), (2, space.length), jnp.uint32))
+    return {
+        "facts": facts.astype(jnp.int32),
+        "key_words": draws.key_words(draws.substream(key, _CHOICE)),
+        **space.draw_renamings(draws.substream(key, _RENAMING), 2),
+    }
 
 
-def parent_signals(
-    contact: Contact, meanings: UInt32[Array, "meaning"], meaning_space: Space, signal_space: Space
-) -> UInt32[Array, "2 meaning"]:
+def at_first(chain: "Chain", state: ChainState, codes: Array, spoken: Languages) -> Languages:
+    """The first language's signals at generation 0, and otherwise what the agents have spoken."""
+    if chain.initial == "naive":
+        return spoken
+
+    def first() -> Languages:
+        return jnp.broadcast_to(_first_signals(chain, state, codes), spoken.shape)
+
+    return lax.cond(state.generation == 0, first, lambda: spoken)
+
+
+def similarities(now: Generation) -> Measures:
+    """Under contact, the agents' stability against each of the two parent languages."""
+    if now.chain.initial != "contact":
+        return {}
+    a, b = (
+        measures.stability(now.agents, parent).mean()
+        for parent in _parents(now.chain, now.state, now.meanings)
+    )
+    return {"similarity_a": a, "similarity_b": b}
+
+
+def _first_signals(chain: "Chain", state: ChainState, codes: Array) -> Array:
+    """A code gets the same signal every time. Only a random language tells a meaning's examples apart."""
+    meanings = codes if chain.initial == "random" else chain.meaning_space.meaning_of(codes)
+    if isinstance(chain.initial, GivenLanguage):
+        return jnp.asarray(chain.initial.signals)[meanings]
+    assert state.contact is not None
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(draws.as_philox(state.contact["key_words"]), meanings)
+    if chain.initial == "random":
+        return jax.vmap(lambda key: draws.up_to(key, np.uint32(chain.signal_space.size - 1), 1)[0])(keys)
+    assert chain.mix is not None
+    a, b = _parents(chain, state, meanings)
+    return jnp.where(jax.vmap(lambda key: jax.random.uniform(key, dtype=jnp.float32))(keys) < chain.mix, a, b)
+
+
+def _parents(chain: "Chain", state: ChainState, meanings: Array) -> UInt32[Array, "2 meaning"]:
     """The signals that a and b give."""
-    facts, words = contact.facts.astype(jnp.uint32), signal_space.length
-    if isinstance(meaning_space, Bits) and contact.flips is not None:
-        flips = contact.flips.astype(jnp.uint32)
-        return fold(
-            jnp.bitwise_or,
-            lambda j: (((meanings[None] >> facts[:, j, None]) & 1) ^ flips[:, j, None]) << j,
-            words,
-        )
-    # A spare word always says the value 0.
-    values = jnp.pad(meaning_space.symbols(meanings).T[::-1], [(0, words - meaning_space.length), (0, 0)])
+    meaning_space, signal_space = chain.meaning_space, chain.signal_space
 
-    def word(j: Array | int) -> Array:
-        said = values[row(facts, j, 1)]
-        if contact.symbols is not None:
-            said = jnp.take_along_axis(row(contact.symbols, j, 1), said, axis=1)
-        elif contact.flips is not None:
-            said ^= contact.flips[:, j, None]
-        return said.astype(jnp.uint32) * np.uint32(signal_space.base) ** j
+    def signals(parent: dict[str, Array]) -> Array:
+        def say(meaning: Array) -> Array:
+            # A spare word always says the value 0.
+            values = jnp.pad(
+                meaning_space.symbols(meaning)[::-1], (0, signal_space.length - meaning_space.length)
+            )
+            return signal_space.code(signal_space.renamed(values[parent["facts"]], parent)[::-1])
 
-    return fold(jnp.add, word, words)
+        return for_each_code(say, meanings, target_of(chain))
+
+    assert state.contact is not None
+    return lax.map(signals, {name: rows for name, rows in state.contact.items() if name != "key_words"})

@@ -1,19 +1,16 @@
-"""Refusing a user's own task, module or step before the run, if it does not fit the chain."""
+"""Refusing a user's own task or module before the run, if it does not fit the chain."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import flax.errors
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
 
 from ilm_jax.errors import SettingError
 from ilm_jax.iterated.learning import Learner, Task
 from ilm_jax.iterated.lessons import Sizes
-from ilm_jax.iterated.networks import Network
+from ilm_jax.iterated.networks import Agent, Network, Weights
 from ilm_jax.iterated.spaces import Space
-from ilm_jax.settings import impossible
 
 
 def known(sizes: list[Sizes]) -> list[Sizes]:
@@ -25,39 +22,13 @@ def known(sizes: list[Sizes]) -> list[Sizes]:
     return sizes
 
 
-def check_capacity(changes: Mapping[str, object], capacity: Sizes) -> None:
-    for name, most in capacity._asdict().items():
-        check_size(name, changes.get(name), most)
-
-
-def check_size(name: str, size: object, most: int) -> None:
-    if isinstance(size, int) and size > most:
-        raise impossible(name, size, f"at most {most} inside a run, or give the model a larger `{name}`")
-
-
-def checked_length(codes: Array, capacity: Sizes, size: str, method: str) -> Array:
-    if jnp.shape(codes) != (getattr(capacity, size),) or not jnp.issubdtype(codes.dtype, jnp.integer):
-        raise SettingError(
-            f"{method}() gave {codes.dtype} of shape {jnp.shape(codes)}: return self.capacity.{size} whole "
-            f"numbers, of which the first self.{size} will be used."
-        )
-    return codes.astype(jnp.uint32)
-
-
-def checked_signals(signals: Any, like: Array, method: str) -> Array:
-    if getattr(signals, "shape", None) != like.shape:
-        got = f"the shape {signals.shape}" if hasattr(signals, "shape") else signals
-        raise SettingError(f"{method}() gave {got}: return an array of {like.size} signals.")
-    return signals.astype(jnp.uint32)
-
-
-def check_learner(learner: Learner, meanings: Space, signals: Space) -> None:
+def check_learner(learner: Learner, meanings: Space, signals: Space) -> Agent:
+    """Returns the shapes of an agent's weights."""
     if len({task.name for task in learner.tasks}) < len(learner.tasks):
         raise SettingError("Two tasks share a name, under which their losses are recorded: rename one.")
     for task in learner.tasks:
         _check_task(task, learner.networks, {"meanings": meanings, "signals": signals})
-    for name, network in learner.trained_networks().items():
-        _check_module(name, network)
+    return {name: _check_module(name, network) for name, network in learner.trained_networks().items()}
 
 
 def _check_task(task: Task, networks: Mapping[str, Network], sides: Mapping[str, Space]) -> None:
@@ -76,7 +47,7 @@ def _check_task(task: Task, networks: Mapping[str, Network], sides: Mapping[str,
         )
 
 
-def _check_module(name: str, network: Network) -> None:
+def _check_module(name: str, network: Network) -> Weights:
     x = jax.ShapeDtypeStruct((network.source.width,), jnp.float32)
     try:
         variables = jax.eval_shape(lambda: network.naive_variables(jax.random.key(0)))
@@ -91,7 +62,7 @@ def _check_module(name: str, network: Network) -> None:
             f"The {name} draws random numbers as it speaks, and gets a key only in training: draw from the "
             'stream "dropout" alone, and only if self.has_rng("dropout").'
         ) from None
-    except (flax.errors.FlaxError, TypeError, AttributeError) as error:
+    except (flax.errors.FlaxError, TypeError, AttributeError, IndexError) as error:
         raise SettingError(
             f"The {name} cannot be called on one example's {network.source.width} units "
             f"({str(error).splitlines()[0]}): make it a function of that vector alone."
@@ -101,3 +72,4 @@ def _check_module(name: str, network: Network) -> None:
             f"The {name} gives an output of shape {logits.shape}, and {network.target.width} logits are "
             f"needed: end it with nn.Dense({network.target.width})."
         )
+    return variables.get("params", {})

@@ -1,8 +1,13 @@
-"""Measuring a generation, and correcting for what naive agents would score."""
+"""Measuring a generation, and correcting for what naive agents would score.
 
+Each function in `MEASURES` takes a `Generation`, and returns its results by name, or none if it does not
+apply. The formulas are in `measures.py`.
+"""
+
+import functools
 from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -10,130 +15,97 @@ from jaxtyping import Array, PRNGKeyArray, UInt32
 
 from ilm_jax import draws
 from ilm_jax.folds import map_rows
-from ilm_jax.hints import Measures, any_leaf
-from ilm_jax.iterated import field_measures, history, measures
-from ilm_jax.iterated.communities import agreements, community_measures
+from ilm_jax.hints import Measures
+from ilm_jax.iterated import communities, field_measures, frequencies, history, measures, origins
 from ilm_jax.iterated.fast.counting import count_pairs
-from ilm_jax.iterated.fast.tables import every_code
-from ilm_jax.iterated.origins import Contact, parent_signals
-from ilm_jax.iterated.transmission import ChainState, Transmission
+from ilm_jax.iterated.fast.tables import every_code, through_table
+from ilm_jax.iterated.generation import SAMPLE, SPEECH, ChainState, Generation, both_languages
+from ilm_jax.iterated.networks import Agent
+from ilm_jax.iterated.step_checks import CheckedSteps
+
+if TYPE_CHECKING:
+    from ilm_jax.iterated.chain import Chain
 
 XCS = ("expressivity", "compositionality", "stability")
 DIMS: dict[str, tuple[str, ...]] = {
     f"{raw}agent_{name}": ("agent",) for raw in ("", "raw_") for name in XCS[:2]
 }
 NAIVE_PAIRS = 20
-_SAMPLE, _PAIRS_OF_MEANINGS, _SPEECH, _COMMON_MEANINGS = range(4)
-_LARGEST_WEIGHT = 1e30
-"""Past this, a network's sums may overflow float32."""
-
-Languages = UInt32[Array, "agent meaning"]
 
 
-def measure(chain: Transmission, key: PRNGKeyArray, state: ChainState) -> Measures:
-    """Means over the generation's agents. Each is compared with the tutors as often as it hears them."""
+def measure(chain: "Chain", key: PRNGKeyArray, state: ChainState) -> Measures:
     meanings = measured_meanings(chain, key)
-    before, now = state.languages if state.languages is not None else languages(chain, key, state, meanings)
-
-    def as_heard(by_pupil_and_tutor: Array) -> Array:
-        # Averaging the shortfall keeps perfect agreement at exactly 1.
-        shares = jnp.expand_dims(chain.contact_matrix(), range(2, by_pupil_and_tutor.ndim))
-        shortfall = (shares * (1 - by_pupil_and_tutor.astype(jnp.float32))).sum(1).mean(0)
-        return jnp.where(state.generation > 0, 1 - shortfall, jnp.nan)
-
-    by_agent = map_rows(lambda signals: _describe(chain, key, meanings, signals, chain.field_measures), now)
-    result = {name: values.mean() for name, values in by_agent.items()}
-    result["raw_stability"] = as_heard(agreements(now, before))
-    result["intelligibility"] = jnp.float32(jnp.nan)
-    if chain.can_understand():
-
-        def recovered(signals: Array) -> Array:
-            understood = chain.understood(state.agents, signals)
-            return measures.share(understood == jnp.broadcast_to(meanings, understood.shape))
-
-        result["intelligibility"] = as_heard(
-            recovered(jnp.broadcast_to(before, (chain.agents, *before.shape)))
-        )
-        if chain.measure_sample:
-            # A given first language has no decoder of its own.
-            has_decoder = (state.generation > 0) | (chain.initial == "naive")
-            result["round_trip"] = jnp.where(has_decoder, recovered(now).mean(), jnp.nan)
-    if isinstance(state.contact, Contact):
-        parents = parent_signals(state.contact, meanings, chain.meaning_space, chain.signal_space)
-        result["similarity_a"], result["similarity_b"] = agreements(parents, now).mean(1)
-    if (frequencies := chain.meaning_frequencies()) is not None:
-        if chain.measure_sample:
-            common = frequencies.draw(draws.substream(key, _COMMON_MEANINGS), chain.measure_sample)
-            result["weighted_stability"] = as_heard(agreements(*languages(chain, key, state, common)[::-1]))
-        else:
-            result["weighted_stability"] = as_heard(agreements(now, before, frequencies.weights(meanings)))
-    if chain.keep_languages:
-        every_meaning = every_code(chain.meaning_space)
-        whole = languages(chain, key, state, every_meaning) if chain.measure_sample else (before, now)
-        result |= history.kept(whole[0], whole[1], chain.signal_space, as_heard)
-    if chain.agents > 1:
-        result |= community_measures(now, chain.communities)
-        result |= {f"raw_agent_{name}": by_agent[f"raw_{name}"] for name in XCS if f"raw_{name}" in by_agent}
-    return result
+    tutors, agents = both_languages(chain, key, state, meanings)
+    generation = Generation(chain, key, state, meanings, tutors, agents)
+    return {name: value for one in MEASURES for name, value in one(generation).items()}
 
 
-def measured_meanings(chain: Transmission, key: PRNGKeyArray) -> UInt32[Array, "meaning"]:
+def measured_meanings(chain: "Chain", key: PRNGKeyArray) -> UInt32[Array, "meaning"]:
     """Every meaning, or a fresh sample of them."""
     if not chain.measure_sample:
         return every_code(chain.meaning_space)
     size = chain.measure_sample
-    return draws.distinct(draws.substream(key, _SAMPLE), chain.meaning_space.size, size, size)
+    return draws.distinct(draws.substream(key, SAMPLE), chain.meaning_space.size, size, size)
 
 
-def languages(
-    chain: Transmission,
-    key: PRNGKeyArray,
-    state: ChainState,
-    meanings: Array,
-    unless_known: Callable[[Array, Callable[[], Languages]], Languages] = lambda generation, speak: speak(),
-) -> UInt32[Array, "2 agent meaning"]:
-    """The tutors' signals, and then the agents'."""
-
-    def of_generation(speakers: ChainState) -> Languages:
-        speakers = speakers._replace(contact=state.contact)
-        speech_key = draws.substream(key, _SPEECH, speakers.generation)
-        return unless_known(speakers.generation, lambda: chain.signals(speakers, meanings, speech_key))
-
-    both = jax.tree.map(lambda *weights: jnp.stack(weights), state.tutors, state.agents)
-    return lax.map(of_generation, ChainState(state.generation - jnp.array([1, 0]), both, {}))
+def structure(now: Generation) -> Measures:
+    """Expressivity and compositionality: their means and, in a community, each agent's."""
+    by_agent = map_rows(functools.partial(_structure_of, now.chain, now.meanings), now.agents)
+    means = {f"raw_{name}": values.mean() for name, values in by_agent.items()}
+    return means | {f"raw_agent_{name}": values for name, values in by_agent.items() if now.chain.agents > 1}
 
 
-def _describe(
-    chain: Transmission, key: PRNGKeyArray, meanings: Array, signals: Array, field: bool
-) -> Measures:
-    """The measures of one language alone."""
-    spaces = chain.meaning_space, chain.signal_space
-    counts = count_pairs(meanings, signals, *spaces)
-    result = {"raw_compositionality": measures.compositionality(counts)}
-    if not chain.measure_sample:
-        result["raw_expressivity"] = measures.expressivity(signals, chain.signal_space)
-    if field:
-        result["topographic_similarity"] = field_measures.topographic_similarity(
-            draws.substream(key, _PAIRS_OF_MEANINGS), meanings, signals, *spaces
+def stability(now: Generation) -> Measures:
+    return {"raw_stability": now.against_tutors(lambda own: measures.stability(now.tutors, own), now.agents)}
+
+
+def intelligibility(now: Generation) -> Measures:
+    """Eq. 8. It is NaN for a model with no decoder."""
+    if not now.chain.can_understand():
+        return {"intelligibility": jnp.float32(jnp.nan)}
+    return {
+        "intelligibility": now.against_tutors(
+            lambda pupil: _recovered(now, pupil, now.tutors), now.state.agents
         )
-        result["positional_disentanglement"] = field_measures.positional_disentanglement(counts)
-        result["simple_compositionality"] = measures.simple_compositionality(counts)
-    return result
+    }
 
 
-def naive_pair(chain: Transmission, pair: Array) -> Measures:
+def round_trip(now: Generation) -> Measures:
+    """Eq. 8 for an agent's own signals. It stands in for expressivity, which a sample cannot estimate."""
+    if not (now.chain.measure_sample and now.chain.can_understand()):
+        return {}
+    mean = map_rows(functools.partial(_recovered, now), now.state.agents, now.agents).mean()
+    # A given first language has no decoder of its own.
+    return {
+        "round_trip": jnp.where((now.state.generation > 0) | (now.chain.initial == "naive"), mean, jnp.nan)
+    }
+
+
+MEASURES: tuple[Callable[[Generation], Measures], ...] = (
+    structure,
+    stability,
+    intelligibility,
+    round_trip,
+    communities.agreement,
+    field_measures.of_generation,
+    frequencies.weighted_stability,
+    history.languages,
+    origins.similarities,
+)
+
+
+def naive_pair(chain: "Chain", pair: Array) -> Measures:
     """The raw measures of two naive agents, for the bias correction. They are the same for every seed."""
     key = draws.substream(draws.as_philox(np.zeros(2, np.uint32)), pair)
     meanings = measured_meanings(chain, key)
 
     def score(number: Array) -> tuple[Array, Measures]:
         agent = chain.naive_agent(draws.portable(key, number))
-        signals = chain.speak(draws.portable(key, number, _SPEECH), agent, meanings).astype(jnp.uint32)
-        return signals, _describe(chain, key, meanings, signals, field=False)
+        signals = CheckedSteps(chain).speak(draws.portable(key, number, SPEECH), agent, meanings)
+        return signals, _structure_of(chain, meanings, signals)
 
     (first, second), scores = lax.map(score, jnp.arange(1, 3))
-    scores = {name.removeprefix("raw_"): values for name, values in scores.items()}
-    return {**scores, "stability": measures.share(first == second)}
+    return {**scores, "stability": measures.stability(first, second)}
 
 
 def corrected(raw: Measures, naive: Mapping[str, Array]) -> Measures:
@@ -148,5 +120,15 @@ def corrected(raw: Measures, naive: Mapping[str, Array]) -> Measures:
     return result
 
 
-def diverged(chain: Transmission, state: ChainState) -> Array:
-    return any_leaf(lambda weights: ~(abs(weights) < _LARGEST_WEIGHT), state.agents)
+def _structure_of(chain: "Chain", meanings: Array, signals: Array) -> Measures:
+    counts = count_pairs(meanings, signals, chain.meaning_space, chain.signal_space)
+    whole = (
+        {} if chain.measure_sample else {"expressivity": measures.expressivity(signals, chain.signal_space)}
+    )
+    return {"compositionality": measures.compositionality(counts), **whole}
+
+
+def _recovered(now: Generation, listener: Agent, signals: UInt32[Array, "*speaker meaning"]) -> Array:
+    understand = functools.partial(CheckedSteps(now.chain).understand, listener)
+    understood = through_table(understand, now.chain.signal_space, signals.ravel()).reshape(signals.shape)
+    return measures.intelligibility(now.meanings, understood)

@@ -1,17 +1,16 @@
 """The settings of a chain, and the spaces, networks and tasks that follow from them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import ArrayLike
+from jaxtyping import Array, ArrayLike
 
-from ilm_jax.iterated import checks, part_checks
+from ilm_jax.iterated import checks, communities, part_checks, step_checks
 from ilm_jax.iterated.communities import Contacts
-from ilm_jax.iterated.fast.layout import Layout, lay_out
 from ilm_jax.iterated.frequencies import Frequencies, Zipf
 from ilm_jax.iterated.learning import Learner, Task
 from ilm_jax.iterated.lessons import Sizes
@@ -24,6 +23,16 @@ from ilm_jax.settings import setting
 
 _SAME = 0
 """How `auto_size="same"` is traced."""
+
+
+class BatchFacts(NamedTuple):
+    """What all the chains of one compiled program share, beside their static settings."""
+
+    capacity: Sizes
+    has_zipf: bool
+    """If none does, the program draws no meanings by Zipf's law, and records no `weighted_stability`."""
+    layer_sizes: tuple[int, ...]
+    """How many weights each array of an agent has."""
 
 
 class ChainSettings(Model):
@@ -105,7 +114,7 @@ class ChainSettings(Model):
         """How often each meaning comes up, unless all are equally common in every lineage of the batch."""
         if isinstance(self.frequencies, Frequencies):
             return self.frequencies
-        return Zipf(self.meaning_space.size, self.zipf) if self.layout.has_zipf else None
+        return Zipf(self.meaning_space.size, self.zipf) if self.batch_facts.has_zipf else None
 
     def networks(self) -> dict[str, Network]:
         """The networks that tasks can name. An agent has those that its tasks train."""
@@ -127,8 +136,11 @@ class ChainSettings(Model):
         # A subclass may list them as it lists `supervised`, or compute them from its settings.
         return tuple(self.unsupervised() if callable(self.unsupervised) else self.unsupervised)
 
+    def tasks(self) -> tuple[Task, ...]:
+        return *self.supervised, *self.unsupervised_tasks()
+
     def trained_networks(self) -> set[str]:
-        return {name for task in (*self.supervised, *self.unsupervised_tasks()) for name in task.networks}
+        return {name for task in self.tasks() for name in task.networks}
 
     def can_understand(self) -> bool:
         return "decoder" in self.trained_networks()
@@ -157,35 +169,36 @@ class ChainSettings(Model):
             return task._replace(loss=self.loss.get(task.name, task.loss))
         return task._replace(loss=task.loss or self.loss)
 
+    def contact_matrix(self) -> Array:
+        return communities.contact_matrix(self.contacts, self.agents, self.communities, self.cross_talk)
+
     def sizes(self) -> Sizes:
         """|B|, the epochs, |A| and r. A chain without settings for the last two has the paper's."""
         if not self.unsupervised_tasks():
             return Sizes(self.bottleneck, self.epochs)
         auto_size = getattr(self, "auto_size", None)
         if auto_size is None:
-            most = _where(
-                self.draws_by_frequency(),
-                checks.MOST_EXAMPLES,
-                min(self.meaning_space.size, checks.MOST_EXAMPLES),
-            )
+            most = _where(self.draws_by_frequency(), checks.MOST_EXAMPLES, checks.most_distinct(self))
             auto_size = _where(3 * self.bottleneck < most, 3 * self.bottleneck, most)
+        auto_size = _where(self.observes_what_is_taught(), self.bottleneck, auto_size)
         return Sizes(self.bottleneck, self.epochs, auto_size, getattr(self, "auto_steps", 20))
 
     def observes_what_is_taught(self) -> ArrayLike:
-        return False
+        auto_size = getattr(self, "auto_size", None)
+        return isinstance(auto_size, str) or auto_size == _SAME
 
     def draws_by_frequency(self) -> ArrayLike:
         """If so, B and A are drawn with replacement, and may be larger than the number of meanings."""
         return self.frequencies is not None or self.zipf > 0
 
     @property
-    def layout(self) -> Layout:
-        return cast(Layout, target_of(prepared(self)).padding)
+    def batch_facts(self) -> BatchFacts:
+        return cast(BatchFacts, target_of(prepared(self)).padding)
 
     @property
     def capacity(self) -> Sizes:
         """The lengths to which arrays are padded. They are plain integers, and at least the `sizes`."""
-        return self.layout.capacity
+        return self.batch_facts.capacity
 
     def resolve(self) -> Self:
         model = super().resolve()
@@ -196,66 +209,42 @@ class ChainSettings(Model):
     @classmethod
     def stack(cls, models: Sequence[Self]) -> Self:
         models = [resolved(model)._traceable() for model in models]
-        sizes = part_checks.known([model.sizes() for model in models])
-        learner = models[0]._learner(sizes[0])
-        part_checks.check_learner(learner, models[0].meaning_space, models[0].signal_space)
-        layout = lay_out(
-            learner,
-            sizes,
-            [model.noise for model in models],
-            [model.zipf for model in models],
-            target_of(models[0]),
-        )
-        return super().stack([with_target(model, padding=layout) for model in models])
+        first, sizes = models[0], part_checks.known([model.sizes() for model in models])
+        learner = first._learner(_capacity(sizes, target_of(first).on_cpu))
+        agent = part_checks.check_learner(learner, first.meaning_space, first.signal_space)
+        has_zipf = any(isinstance(model.zipf, jax.core.Tracer) or model.zipf > 0 for model in models)
+        facts = BatchFacts(learner.capacity, has_zipf, tuple(leaf.size for leaf in jax.tree.leaves(agent)))
+        return super().stack([with_target(model, padding=facts) for model in models])
 
     def replace(self, **settings: object) -> Self:
         model = super().replace(**settings)
         if target_of(model).padding is None:
             return model
-        # This is inside a run, where the arrays have their lengths already.
-        part_checks.check_capacity(settings, model.capacity)
-        return with_target(model, padding=model.layout.allowing_any(*settings))
+        # This is inside a run, where a setting's new value may not be known yet.
+        if "zipf" in settings:
+            model = with_target(model, padding=model.batch_facts._replace(has_zipf=True))
+        step_checks.check_new_sizes(model)
+        return model
 
     def _traceable(self) -> Self:
-        """With numbers in place of any words among the traced settings."""
-        return self
+        """With a number in place of `auto_size="same"`."""
+        return self.replace(auto_size=_SAME) if isinstance(getattr(self, "auto_size", None), str) else self
 
 
-class AutoencoderSettings(ChainSettings):
-    auto_size: int | str = setting(
-        None, "Meanings in the autoencoder's set A, or 'same' to use the bottleneck's."
-    )
-    auto_ratio: float | None = setting(
-        None, "The size of A as a multiple of the bottleneck, capped at the number of meanings. Default: 3."
-    )
-    auto_steps: int = setting(20, "Autoencoder steps for each supervised pair: the paper's r.")
-    autoencoder: str = setting("meaning", "What it reproduces: meaning, signal, both or none.", static=True)
-    auto_signals: str = setting(
-        "tutor", "Where the signal autoencoder's signals come from: tutor or uniform.", static=True
-    )
+def _capacity(sizes: list[Sizes], on_cpu: bool) -> Sizes:
+    """Round sizes let a run with a slightly different bottleneck reuse the compiled program."""
+    pairs, epochs, auto_size, auto_steps = (max(1, *map(int, column)) for column in zip(*sizes, strict=True))
+    # An accelerator's loops run over the padding too, so it gets less.
+    unit = _next_power_of_two(pairs) if on_cpu else max(1, _next_power_of_two(pairs) // 16)
+    return Sizes(pairs + -pairs % unit, epochs, _next_power_of_two(auto_size), auto_steps)
 
-    def resolve(self) -> Self:
-        checks.check_autoencoder_words(self)
-        model = super().resolve()
-        return model.replace(**checks.autoencoder_sizes(model))
 
-    def sizes(self) -> Sizes:
-        auto_size = _where(self.observes_what_is_taught(), self.bottleneck, self.auto_size)
-        return Sizes(self.bottleneck, self.epochs, auto_size, self.auto_steps)
-
-    def observes_what_is_taught(self) -> ArrayLike:
-        return isinstance(self.auto_size, str) or self.auto_size == _SAME
-
-    def _traceable(self) -> Self:
-        return self.replace(auto_size=_SAME) if isinstance(self.auto_size, str) else self
+def _next_power_of_two(count: int) -> int:
+    return 1 << (count - 1).bit_length()
 
 
 def _where(condition: ArrayLike, first: Any, second: Any) -> Any:
     """`jnp.where`, but plain numbers stay plain, so that they can set the lengths of arrays."""
-    return (
-        jnp.where(condition, first, second)
-        if isinstance(condition, jax.Array)
-        else first
-        if condition
-        else second
-    )
+    if isinstance(condition, jax.Array):
+        return jnp.where(condition, first, second)
+    return first if condition else second

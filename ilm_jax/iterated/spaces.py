@@ -11,7 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import lax
-from jaxtyping import Array, Float, Integer, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Float, Integer, PRNGKeyArray, UInt32
+
+from ilm_jax import draws
 
 Codes = UInt32[Array, "*example"]
 Units = Float[Array, "*example unit"]
@@ -19,19 +21,14 @@ Units = Float[Array, "*example unit"]
 
 @runtime_checkable
 class Space(Protocol):
-    """What a network reads or writes."""
+    """What a network reads or writes. A space of your own inherits from this, and fills in what is blank."""
+
+    length: int  # how many facts or words a code has
+    base: int  # how many symbols each can take
 
     @property
     def size(self) -> int:
         """How many meanings or signals there are. They have the codes from 0 up."""
-
-    @property
-    def length(self) -> int:
-        """How many facts or words each has."""
-
-    @property
-    def base(self) -> int:
-        """How many symbols a fact or a word can take."""
 
     @property
     def width(self) -> int:
@@ -55,6 +52,23 @@ class Space(Protocol):
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
         """Its terms, for one example's `arranged` logits and targets."""
 
+    @property
+    def examples(self) -> int:
+        """How many codes there are. Any from `size` up are examples of the meanings, as images are."""
+        return self.size
+
+    def meaning_of(self, codes: Codes) -> Codes:
+        """The meaning that each code is an example of."""
+        return codes
+
+    def holds(self, codes: Integer[Array, "*example"]) -> Bool[Array, "*example"]:
+        """Whether each of these numbers is a code."""
+        return (codes >= 0) & (codes <= np.array(min(self.examples - 1, _largest(codes)), codes.dtype))
+
+    def distance(self, first: Codes, second: Codes) -> Integer[Array, "*example"]:
+        """In how many positions two codes differ."""
+        return (self.symbols(first) != self.symbols(second)).sum(-1, dtype=jnp.int32)
+
 
 class Costs(NamedTuple):
     """-log P(code) is `least`, plus an `extra` for the symbol at each position. Neither is negative."""
@@ -64,7 +78,7 @@ class Costs(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Symbols:
+class Symbols(Space):
     """Strings of `length` symbols out of `base`: the facts of a meaning, or the words of a signal.
 
     A code counts in that base, with the first position highest. Each position is one-hot.
@@ -108,10 +122,30 @@ class Symbols:
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
         return optax.softmax_cross_entropy(logits, targets)
 
+    def misheard(self, key: PRNGKeyArray, codes: UInt32[Array, "code"], noise: ArrayLike) -> Codes:
+        """Each symbol is heard, with probability `noise`, as one of the others, uniformly."""
+        said = self.symbols(codes)
+        slips = draws.uniform(draws.substream(key, 0), said.size).reshape(said.shape) < noise
+        return self.code(jnp.where(slips, self._others(draws.substream(key, 1), said), said))
+
+    def draw_renamings(self, key: PRNGKeyArray, count: int) -> dict[str, Array]:
+        """Some random ways to swap the symbols at each position."""
+        bits = jax.random.bits(key, (count, self.length, self.base), jnp.uint32)
+        return {"symbols": jnp.argsort(bits).astype(jnp.int32)}
+
+    def renamed(self, symbols: Integer[Array, "position"], renaming: dict[str, Array]) -> Array:
+        return renaming["symbols"].ravel()[self.base * jnp.arange(self.length) + symbols.astype(jnp.int32)]
+
     def costs(self, logits: Units) -> Costs:
+        """-log of the `probabilities`, for obversion."""
         logits = self.arranged(logits)
         extra = logits.max(-1, keepdims=True) - logits
         return Costs(jnp.log(jnp.exp(-extra).sum(-1).prod(-1)), extra)
+
+    def _others(self, key: PRNGKeyArray, symbols: Array) -> Array:
+        return (
+            symbols + 1 + draws.up_to(key, self.base - 2, symbols.size).reshape(symbols.shape)
+        ) % self.base
 
     def _place_values(self) -> np.ndarray:
         return self.base ** np.arange(self.length, dtype=np.uint32)[::-1]
@@ -153,11 +187,27 @@ class Bits(Symbols):
         # -y log p - (1 - y) log(1 - p), with one logarithm in place of two.
         return jax.nn.softplus(logits) - targets * logits
 
+    def distance(self, first: Codes, second: Codes) -> Integer[Array, "*example"]:
+        return lax.population_count(first ^ second).astype(jnp.int32)
+
+    def draw_renamings(self, key: PRNGKeyArray, count: int) -> dict[str, Array]:
+        return {"flips": jax.random.bits(key, (count, self.length), jnp.uint32) & 1 == 1}
+
+    def renamed(self, symbols: Integer[Array, "position"], renaming: dict[str, Array]) -> Array:
+        return symbols ^ renaming["flips"]
+
     def costs(self, logits: Units) -> Costs:
         least = jnp.log((1 + jnp.exp(-abs(logits))).prod(-1))
         return Costs(least, jnp.stack([jnp.maximum(logits, 0), jnp.maximum(-logits, 0)], -1))
+
+    def _others(self, key: PRNGKeyArray, symbols: Array) -> Array:
+        return 1 - symbols
 
 
 def strings(length: int, base: int) -> Symbols:
     """The space of a model's meanings or signals: bits if there are two symbols, and one-hot if more."""
     return Bits(length) if base == 2 else Symbols(length, base)
+
+
+def _largest(numbers: Array) -> int:
+    return int(jnp.iinfo(numbers.dtype).max)

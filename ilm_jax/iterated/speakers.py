@@ -10,7 +10,7 @@ import functools
 import json
 import zlib
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -21,9 +21,11 @@ from ilm_jax import compiler, draws
 from ilm_jax.errors import SettingError
 from ilm_jax.iterated.fast.tables import every_code
 from ilm_jax.iterated.networks import Agent
-from ilm_jax.iterated.transmission import Transmission
 from ilm_jax.model import compiled, is_released, prepared, with_target
 from ilm_jax.tracing import call_afresh
+
+if TYPE_CHECKING:
+    from ilm_jax.iterated.chain import Chain
 
 EXPORTED = "speaker"
 _BLOCK = 1024
@@ -62,7 +64,7 @@ class Speaker(NamedTuple):
     """(agent, signals) -> a row of outputs for each, if the model has more to show than its decision."""
 
 
-def speaker_of(chain: Transmission) -> Speaker:
+def speaker_of(chain: "Chain") -> Speaker:
     chain = prepared(chain)
     return Speaker(
         *LanguageSizes.of(chain),
@@ -74,20 +76,20 @@ def speaker_of(chain: Transmission) -> Speaker:
     )
 
 
-def agent_shapes(chain: Transmission) -> Agent:
+def agent_shapes(chain: "Chain") -> Agent:
     return jax.eval_shape(lambda: chain.naive_agent(jax.random.key(0)))
 
 
-def tabulate(chains: Transmission, agents: Agent) -> np.ndarray:
+def tabulate(chains: "Chain", agents: Agent) -> np.ndarray:
     """[lineage, agent, meaning]: every signal, given a model and a generation of agents for each lineage."""
 
-    def of_lineage(lineage: tuple[Transmission, Agent]) -> Array:
+    def of_lineage(lineage: tuple["Chain", Agent]) -> Array:
         return jax.lax.map(lambda agent: _speak(lineage[0], agent, None), lineage[1])
 
     return np.asarray(call_afresh(lambda *lineages: jax.lax.map(of_lineage, lineages), chains, agents))
 
 
-def attachments(chain: Transmission, draw: Callable[..., Array] | None = None) -> dict[str, str]:
+def attachments(chain: "Chain", draw: Callable[..., Array] | None = None) -> dict[str, str]:
     """The exported program, for a chain that its settings alone could not rebuild."""
     if is_released(chain):
         return {}
@@ -156,6 +158,6 @@ def _in_blocks(program: Callable[..., Array], arguments: tuple[object, ...], cod
 
 
 @compiled
-def _speak(chain: Transmission, agent: Agent, meanings: np.ndarray | None) -> Array:
+def _speak(chain: "Chain", agent: Agent, meanings: np.ndarray | None) -> Array:
     codes = every_code(chain.meaning_space) if meanings is None else jnp.asarray(meanings)
     return chain.speak(draws.portable(jax.random.key(0)), agent, codes).astype(np.uint32)

@@ -12,11 +12,11 @@ import numpy as np
 from ilm_jax import compiler
 from ilm_jax.errors import LanguageError
 from ilm_jax.iterated import field_measures, measures
+from ilm_jax.iterated.chain import Chain
 from ilm_jax.iterated.fast.counting import Counts, count_pairs
 from ilm_jax.iterated.fast.tables import every_code
 from ilm_jax.iterated.networks import Agent
 from ilm_jax.iterated.spaces import Symbols, strings
-from ilm_jax.iterated.transmission import Transmission
 from ilm_jax.languages.disentanglement import by_counts
 from ilm_jax.languages.spoken import understood
 from ilm_jax.languages.structure import Comparison
@@ -116,7 +116,7 @@ def stability(first: LanguageLike, second: LanguageLike) -> float:
 
 
 def intelligibility(
-    language: LanguageLike, listener: Agent | LanguageLike, model: Transmission | None = None
+    language: LanguageLike, listener: Agent | LanguageLike, model: Chain | None = None
 ) -> float:
     """Eq. 8: the share of meanings that a listener recovers from a language's signals.
 

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ilm_jax.errors import LanguageError, SettingError
+from ilm_jax.iterated.chain import Chain
 from ilm_jax.iterated.models import Obverter, OneWay, SemiSupervised
 from ilm_jax.iterated.networks import Agent, Weights
 from ilm_jax.iterated.speakers import LanguageSizes, Speaker, speaker_of
-from ilm_jax.iterated.transmission import Transmission
 from ilm_jax.languages.table import MOST_MEANINGS, Language
 
 _MOST_OBVERTED_PAIRS = 2**40
@@ -32,7 +32,7 @@ class StoredAgent(dict[str, Weights]):
         return cls(dict(zip(known[0], weights, strict=True)), known[1])
 
 
-def language_of(agent: Agent, model: Transmission | None = None) -> Language:
+def language_of(agent: Agent, model: Chain | None = None) -> Language:
     """An agent's whole language.
 
     An agent from `last_agent` knows its model. Bare weights need `model`, unless it is the paper's.
@@ -40,7 +40,7 @@ def language_of(agent: Agent, model: Transmission | None = None) -> Language:
     return as_language(every_signal(agent, model), LanguageSizes.of(speaker_for(agent, model)))
 
 
-def every_signal(agent: Agent, model: Transmission | None = None) -> np.ndarray:
+def every_signal(agent: Agent, model: Chain | None = None) -> np.ndarray:
     speaker = speaker_for(agent, model)
     meanings, signals = speaker.meanings, speaker.alphabet**speaker.signal_n
     if meanings > MOST_MEANINGS or (set(agent) == {"decoder"} and meanings * signals > _MOST_OBVERTED_PAIRS):
@@ -61,7 +61,7 @@ def as_language(signals: np.ndarray, sizes: LanguageSizes) -> Language:
     return Language(signals, signal_n, values=values, alphabet=alphabet)
 
 
-def encode(agent: Agent, meanings: ArrayLike, model: Transmission | None = None) -> np.ndarray:
+def encode(agent: Agent, meanings: ArrayLike, model: Chain | None = None) -> np.ndarray:
     """An agent's signals for some meanings, all as integer codes."""
     speaker, codes = speaker_for(agent, model), np.asarray(meanings)
     count = speaker.meanings
@@ -70,7 +70,7 @@ def encode(agent: Agent, meanings: ArrayLike, model: Transmission | None = None)
     return speaker.speak(dict(agent), codes.ravel().astype(np.uint32)).reshape(codes.shape)
 
 
-def understood(language: Language, agent: Agent, model: Transmission | None = None) -> np.ndarray:
+def understood(language: Language, agent: Agent, model: Chain | None = None) -> np.ndarray:
     """The meaning that an agent takes from each of a language's signals."""
     speaker = speaker_for(agent, model)
     if speaker.understand is None or speaker[:5] != (*LanguageSizes.of(language), len(language.signals)):
@@ -78,13 +78,13 @@ def understood(language: Language, agent: Agent, model: Transmission | None = No
     return speaker.understand(dict(agent), language.signals)
 
 
-def library_model(agent: Agent, **settings: object) -> Transmission:
+def library_model(agent: Agent, **settings: object) -> Chain:
     """The one of the paper's models that has this agent's networks, only for speaking."""
     kinds = {("decoder",): Obverter, ("encoder",): OneWay, ("decoder", "encoder"): SemiSupervised}
     return kinds[tuple(sorted(agent))]().replace(bottleneck=1, **settings)
 
 
-def speaker_for(agent: Agent, model: Transmission | None) -> Speaker:
+def speaker_for(agent: Agent, model: Chain | None) -> Speaker:
     if model is not None:
         return speaker_of(model)
     if isinstance(agent, StoredAgent):

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 import xarray as xr
 
+from ilm_jax.iterated.chain import Chain
 from ilm_jax.iterated.speakers import agent_shapes, tabulate
-from ilm_jax.iterated.transmission import Transmission
 from ilm_jax.model import Model, unstacked
 from ilm_jax.store.ledger import Ledger
 from ilm_jax.store.manifest import DIVERGED
@@ -28,7 +28,7 @@ def last_languages(ledger: Ledger, stacks: Sequence[Model]) -> np.ndarray:
     for chains, facts in zip(stacks, ledger.manifest.groups, strict=True):
         lineages = ledger.lineages(ledger.points(facts.ids))
         sound = np.flatnonzero(~has_diverged[lineages])
-        if not isinstance(chains, Transmission) or not len(sound):
+        if not isinstance(chains, Chain) or not len(sound):
             continue
         chain = unstacked(chains, 0)
         signals, agent = chain.agents * chain.meaning_space.size, agent_shapes(chain)

@@ -71,7 +71,7 @@ class TraceSummary(NamedTuple):
 def trace_model(model: Model, settings: Model) -> ModelTrace:
     """`settings` is the same model, with arrays for its traced settings."""
     name, hints, baseline = model_name(model), model.hints(), model.bias_correction()
-    has_diverged = hints.diverged or type(model).has_diverged
+    has_diverged = type(model).has_diverged
 
     def init(model: Model, keys: Streams) -> PyTree:
         return _strongly_typed(model.init(keys.init()))
@@ -87,7 +87,7 @@ def trace_model(model: Model, settings: Model) -> ModelTrace:
         return _strongly_typed(outcome[0]), _as_records(outcome[1], f"The diagnostics of {name}")
 
     def blank_memo(model: Model) -> PyTree:
-        return _strongly_typed(hints.memo.blank(model)) if hints.memo else None
+        return _strongly_typed(hints.memo.blank(model, first.shapes)) if hints.memo else None
 
     def measure(
         model: Model, keys: Streams, state: PyTree, memo: PyTree, time: Array, means: Measures

@@ -19,7 +19,7 @@ from ilm_jax.numerics.graphs import Unsupported
 from ilm_jax.tracing import Traced
 
 _LEAST_CAPABILITY = 8
-_TRIAL_SIZES = Sizes(bottleneck=4, epochs=2, auto_size=4, auto_steps=2)
+_TRIAL_SIZES = Sizes(pairs=4, epochs=2, auto_size=4, auto_steps=2)
 TRIAL_PUPILS = np.arange(5, dtype=np.int32)
 _TRIAL_RATES = {"sgd": 0.25, "other": 0.01}
 """Low enough that no activation magnifies rounding."""
@@ -66,15 +66,15 @@ def has_triton() -> bool:
 def trial(learner: Learner, transform: Callable[..., Any], **options: object) -> Callable[[Array], Any]:
     """A function that trains some made-up pupils, by their numbers, for a few ragged steps."""
     learner = dataclasses.replace(learner, capacity=_TRIAL_SIZES)
-    networks, bottleneck = learner.trained_networks(), _TRIAL_SIZES.bottleneck
+    networks, count = learner.trained_networks(), _TRIAL_SIZES.pairs
     fewest = min(space.size for network in networks.values() for space in (network.source, network.target))
     rate = jnp.float32(_TRIAL_RATES["sgd" if learner.optimizer == "sgd" else "other"])
 
     def train(number: Array) -> Any:
         key = draws.substream(jax.random.key(0), number)
-        codes = draws.up_to(key, np.uint32(fewest - 1), bottleneck)
+        codes = draws.up_to(key, np.uint32(fewest - 1), count)
         pairs = Pairs(codes, codes[::-1])
-        sizes = jax.tree.map(jnp.int32, _TRIAL_SIZES._replace(bottleneck=bottleneck - number % 2))
+        sizes = jax.tree.map(jnp.int32, _TRIAL_SIZES._replace(pairs=count - number % 2))
         agent = {name: network.naive_weights(key) for name, network in networks.items()}
         return transform(learner.train, **options)(
             agent, Syllabus(draws.key_words(key), pairs, pairs, sizes, rate)

@@ -15,12 +15,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, UInt32
 
-from ilm_jax.folds import computed_once, take
+from ilm_jax.folds import computed_once, map_rows, take
 from ilm_jax.iterated.spaces import Space, Symbols
 from ilm_jax.model import Target
 from ilm_jax.numerics.graphs import Graph, Value
 from ilm_jax.numerics.lanes import OverLanes
-from ilm_jax.tracing import Recent, Traced
+from ilm_jax.tracing import LruCache, Traced
 
 _CPU_BLOCK, _ACCELERATOR_BLOCK = 2**8, 2**20
 """A CPU wants a block of codes in its nearest cache. An accelerator wants few, large launches."""
@@ -30,7 +30,7 @@ _SAFE_EXPONENT = 80.0
 _CODE = jax.ShapeDtypeStruct((), np.uint32)
 
 _whole_spaces: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
-_additive: Recent[bool] = Recent(64)
+_additive: LruCache[bool] = LruCache(64)
 
 
 def every_code(space: Space) -> UInt32[Array, "code"]:
@@ -51,6 +51,12 @@ def through_table(function: Callable[[Array], Array], space: Space, codes: Array
 
 def symbols_by_position(space: Space, codes: UInt32[Array, "code"]) -> UInt32[Array, "position code"]:
     return OverLanes(space.symbols, _CODE)(codes)
+
+
+def for_each_code(function: Callable[[Array], Array], codes: Array, hardware: Target) -> Array:
+    """For a function from one code to a whole number."""
+    block = min(codes.size, _CPU_BLOCK if hardware.on_cpu else _ACCELERATOR_BLOCK)
+    return _in_blocks(OverLanes(function, _CODE), codes, block)
 
 
 class Answers:
@@ -77,8 +83,7 @@ class Answers:
         block = min(self._space.size, _CPU_BLOCK) if hardware.on_cpu else 4 * _CPU_BLOCK
         if not (hardware.on_cpu or self.is_wide):
             block = min(codes.size, _ACCELERATOR_BLOCK)
-        blocks = jnp.pad(codes.ravel(), (0, -codes.size % block)).reshape(-1, block)
-        return lax.map(self, blocks).ravel()[: codes.size].reshape(codes.shape)
+        return _in_blocks(self, codes, block)
 
     @functools.cached_property
     def _embed(self) -> OverLanes:
@@ -117,6 +122,11 @@ class Answers:
 def longest_within(codes: int, space: Space) -> int:
     """The most positions that have no more than this many combinations, or else one."""
     return max(length for length in range(1, space.length + 1) if length == 1 or space.base**length <= codes)
+
+
+def _in_blocks(function: Callable[[Array], Array], codes: Array, block: int) -> Array:
+    blocks = jnp.pad(codes.ravel(), (0, -codes.size % block)).reshape(-1, block)
+    return map_rows(function, blocks).ravel()[: codes.size].reshape(codes.shape)
 
 
 def _first_layer(graph: Graph) -> tuple[Any, Any, Any]:
