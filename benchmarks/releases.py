@@ -1,4 +1,4 @@
-"""Warm runs beside the same runs of an earlier commit, in alternating processes."""
+"""Warm generations beside those of an earlier commit, in alternating processes."""
 
 import os
 import subprocess
@@ -7,43 +7,54 @@ import tempfile
 from pathlib import Path
 
 from absl import flags
-from timing import Table, check_out, start
+from own_networks import MODULES
+from timing import Table, check_out, generation_seconds, start
 
-_COMMIT = flags.DEFINE_string("commit", "e143d92", "The commit to compare with.")
-_CALLS = {
-    "semi-supervised, n = 8": "SemiSupervised(bottleneck=75, epochs=30), replicates=128, generations=10",
-    "the same, 25 replicates": "SemiSupervised(bottleneck=75, epochs=30), replicates=25, generations=20",
-    "semi-supervised, n = 16": "SemiSupervised(n=16, bottleneck=160), replicates=32, generations=8",
-    "Obverter, n = 8": "Obverter(bottleneck=50), replicates=128, generations=300",
-    "Obverter, n = 14": "Obverter(n=14), replicates=8, generations=40",
-    "one-way, n = 10": "OneWay(n=10), replicates=128, generations=200",
-    "the game": "CategoryGame(hedges='very'), replicates=32, steps=10_000",
+import ilm_jax as ilm
+
+_COMMIT = flags.DEFINE_string("commit", "da5f612", "The commit to compare with.")
+_ONLY = flags.DEFINE_multi_string("only", [], "Time only the runs with these labels.")
+_ONE = flags.DEFINE_string("one", None, "Print the time of this run, with whichever ilm_jax is on the path.")
+_PAPER = ilm.SemiSupervised(bottleneck=75)
+_RUNS: dict[str, tuple[ilm.Model, int, int]] = {
+    "semi-supervised, n = 8": (_PAPER, 128, 10),
+    "semi-supervised, n = 16": (ilm.SemiSupervised(n=16, bottleneck=160), 32, 6),
+    "semi-supervised, n = 20": (ilm.SemiSupervised(n=20, hidden=30, bottleneck=185), 32, 2),
+    "Obverter, n = 8": (ilm.Obverter(bottleneck=50), 128, 150),
+    "Obverter, n = 16": (ilm.Obverter(n=16), 4, 4),
+    "one-way, n = 10": (ilm.OneWay(n=10), 128, 100),
+    "images": (ilm.ImageModel(epochs=5), 2, 2),
+    "one lineage, n = 16": (ilm.SemiSupervised(n=16, bottleneck=160), 1, 10),
+    "one lineage, n = 20": (ilm.SemiSupervised(n=20, hidden=30, bottleneck=185), 1, 4),
+    "Adam": (_PAPER.replace(optimizer="adam"), 64, 6),
+    "cross-entropy": (_PAPER.replace(loss="cross_entropy", learning_rate=0.5), 64, 10),
+    **{
+        label: (
+            _PAPER.replace(encoder=MODULES[label], decoder=MODULES[label], learning_rate=0.1, epochs=5),
+            64,
+            4,
+        )
+        for label in ("residual, normalised", "GRU", "LSTM")
+    },
+    "the game": (ilm.CategoryGame(hedges="very"), 32, 3000),
 }
-# A call of one step has all the overhead of a long one, so the difference is the simulation alone.
-_SCRIPT = """
-import time, ilm_jax as ilm
-def seconds(model, **options):
-    started = time.perf_counter()
-    ilm.simulate(model, progress=False, **options)
-    return time.perf_counter() - started
-def net_seconds(model, **options):
-    short = min(seconds(model, **options | {{model.clock + "s": 1}}) for _ in range(3))
-    return min(seconds(model, **options) for _ in range(2)) - short
-print(net_seconds(ilm.{call}))
-"""
+"""A model, its replicates and its length."""
 
 
-def net_seconds(source: Path, call: str) -> float:
-    command = [sys.executable, "-c", _SCRIPT.format(call=call)]
-    return float(subprocess.check_output(command, cwd=source, env={**os.environ, "PYTHONPATH": str(source)}))
+def seconds_with(source: Path, label: str) -> float:
+    command = [sys.executable, __file__, f"--one={label}"]
+    return float(subprocess.check_output(command, env={**os.environ, "PYTHONPATH": str(source)}))
 
 
 def main() -> None:
-    table = Table("run", _COMMIT.value, "now", "times faster")
+    if _ONE.value:
+        model, replicates, length = _RUNS[_ONE.value]
+        return print(*generation_seconds([model], replicates, length, rounds=2))
+    table = Table("a step of one lineage", _COMMIT.value, "now", "times faster")
     with tempfile.TemporaryDirectory() as scratch:
         sources = check_out(_COMMIT.value, scratch), Path(__file__).resolve().parent.parent
-        for label, call in _CALLS.items():
-            table.compare([label], *(net_seconds(source, call) for source in sources))
+        for label in _ONLY.value or _RUNS:
+            table.compare([label], *(seconds_with(source, label) for source in sources))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import numpy as np
 from absl import flags
 from timing import Table, check_out, start, whole_process
 
-_COMMIT = flags.DEFINE_string("commit", "e143d92", "The commit to compare with.")
+_COMMIT = flags.DEFINE_string("commit", "da5f612", "The commit to compare with.")
 _ROUNDS = flags.DEFINE_integer("rounds", 2, "How many times to run each. The quickest counts.")
 _COMMANDS = {
     "the demo": "run --n=8 --bottleneck=75 --auto_size=225 --epochs=30",
