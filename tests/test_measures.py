@@ -131,3 +131,14 @@ def test_the_mantel_test_is_seeded_and_calibrated():
 def test_what_is_not_a_language_is_refused(table):
     with pytest.raises(ilm.LanguageError):
         ilm.expressivity(table)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("n", [1, 3])
+def test_a_chain_records_the_disentanglements_that_a_table_gets(n):
+    language = ilm.Language(np.random.default_rng(0).integers(0, 3, (3**n, 4)), values=3, alphabet=3)
+    model = ilm.OneWay(n=n, values=3, bottleneck=2, initial=language, field_measures=True)
+    recorded = model.measure(jax.random.key(0), model.init(jax.random.key(0)))
+    for name in ("positional_disentanglement", "bag_of_symbols_disentanglement"):
+        np.testing.assert_allclose(recorded[name], getattr(ilm, name)(language), atol=1e-5)
+        assert np.isnan(recorded[name]) == (n == 1)

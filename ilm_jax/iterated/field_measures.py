@@ -3,8 +3,10 @@
 The formulas take NumPy or JAX arrays, so that chains and experimenters' tables are scored alike.
 """
 
+import dataclasses
 from typing import TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -16,7 +18,7 @@ from ilm_jax.hints import Measures
 from ilm_jax.iterated import measures
 from ilm_jax.iterated.fast.counting import count_pairs
 from ilm_jax.iterated.generation import PAIRS_OF_MEANINGS, Generation
-from ilm_jax.iterated.spaces import Space
+from ilm_jax.iterated.spaces import Space, Symbols
 
 MOST_FOR_ALL_PAIRS = 2**12
 SAMPLED_PAIRS = 2**20
@@ -42,11 +44,13 @@ def entropy_terms(counts: Numbers, among: Numbers | int, total: Numbers | int) -
 def disentanglement(entropy: Numbers, remaining: Numbers) -> Numbers:
     """How much more each varying word tells about one fact than about any other (Chaabouni et al., 2020).
 
-    It takes H(word) for each word, and H(word | fact) with a row for each fact. It is 0 if no word varies.
+    It takes H(word) for each word, and H(word | fact) with a row for each fact. It is 0 if no word varies,
+    and NaN if there is only one fact.
     """
     xp = entropy.__array_namespace__()
-    # The row of zeros stands in for the second fact of a one-fact language.
-    information = xp.sort(xp.concatenate([entropy[None] - remaining, 0 * entropy[None]]), axis=0)
+    if len(remaining) < 2:
+        return xp.asarray(xp.nan, dtype=entropy.dtype)
+    information = xp.sort(entropy[None] - remaining, axis=0)
     varies = entropy > 0
     gaps = xp.where(varies, (information[-1] - information[-2]) / xp.where(varies, entropy, 1), 0)
     return gaps.sum() / xp.maximum(varies.sum(), 1)
@@ -80,6 +84,16 @@ def positional_disentanglement(counts: Int[Array, "fact value word symbol"]) -> 
     # Division on a GPU can leave a word that never changes a trace of entropy.
     entropy = jnp.where(symbols.max(1) < total, entropy_terms(symbols, total, total).sum(1), 0)
     return disentanglement(entropy, entropy_terms(counts, with_value, total).sum((1, 3)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Bags(Symbols):
+    """Signals without their order. Position k holds how many of a signal's words are the symbol k."""
+
+    signals: Symbols
+
+    def symbols(self, codes: Array) -> Array:
+        return jax.nn.one_hot(self.signals.symbols(codes), self.length, dtype=jnp.uint32).sum(-2, jnp.uint32)
 
 
 def topographic_similarity(
@@ -118,19 +132,20 @@ def topographic_similarity(
 
 
 def of_generation(now: Generation) -> Measures:
-    """What `field_measures` records: these two, and the paper's Eq. 11."""
+    """What `field_measures` records: those above, and the paper's Eq. 11."""
     if not now.chain.field_measures:
         return {}
-    key, spaces = (
-        draws.substream(now.key, PAIRS_OF_MEANINGS),
-        (now.chain.meaning_space, now.chain.signal_space),
-    )
+    key, words = draws.substream(now.key, PAIRS_OF_MEANINGS), now.chain.signal_space
+    spaces, bags = (now.chain.meaning_space, words), Bags(words.base, words.length + 1, words)
 
     def of_language(signals: Array) -> Measures:
         counts = count_pairs(now.meanings, signals, *spaces)
         return {
             "topographic_similarity": topographic_similarity(key, now.meanings, signals, *spaces),
             "positional_disentanglement": positional_disentanglement(counts),
+            "bag_of_symbols_disentanglement": positional_disentanglement(
+                count_pairs(now.meanings, signals, spaces[0], bags)
+            ),
             "simple_compositionality": measures.simple_compositionality(counts),
         }
 

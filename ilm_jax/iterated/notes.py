@@ -14,6 +14,7 @@ _ESTIMATED = (
     *("weighted_stability", "intelligibility", "round_trip", "similarity_a", "similarity_b"),
     *("agreement_within", "agreement_between", "distinct_languages"),
     *("simple_compositionality", "positional_disentanglement", "topographic_similarity"),
+    "bag_of_symbols_disentanglement",
 )
 
 

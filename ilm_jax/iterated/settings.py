@@ -72,7 +72,7 @@ class ChainSettings(Model):
         static=True,
     )
     field_measures: bool = setting(
-        False, "Also record topographic similarity, positional disentanglement and Eq. 11.", static=True
+        False, "Also record topographic similarity, two disentanglements and Eq. 11.", static=True
     )
     optimizer: Optimizer = setting("sgd", f"One of {', '.join(OPTIMIZERS)}.", static=True)
     """A name, an optax optimiser, or a function from the learning rate to one."""
