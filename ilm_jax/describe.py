@@ -22,13 +22,13 @@ import numpy as np
 from ilm_jax.fingerprint import array_bytes
 from ilm_jax.release import PACKAGE
 
-Label = None | bool | int | float | str
+Description = None | bool | int | float | str
 _SCALARS = (type(None), bool, int, float, str, bytes, np.generic)
 _LONGEST_LABEL = 60
 _LARGEST_COMPARED = 2**16
 
 
-class Name(str):
+class CodeName(str):
     """Stands for a function or an object. What that holds is judged by the program that it leads to."""
 
 
@@ -40,7 +40,7 @@ def is_same(first: object, second: object) -> bool:
     """
     if first is second or program_key(first) == program_key(second):
         return True
-    return not isinstance(text := describe(first), Name) and text == describe(second)
+    return not isinstance(text := describe(first), CodeName) and text == describe(second)
 
 
 def program_key(value: object) -> tuple[object, ...]:
@@ -75,8 +75,8 @@ def is_plain_data(value: object) -> bool:
     return False
 
 
-def describe(value: Any) -> Label:
-    """A number or a string as it is, data as a digest of its content, and anything else as a `Name`.
+def describe(value: Any) -> Description:
+    """A number or a string as it is, data as a digest of its content, and anything else as a `CodeName`.
 
     >>> describe(np.float32(0.5)), describe(functools.partial(round, ndigits=2)), describe([[1, 0], [0, 1]])
     (0.5, 'round(ndigits=2)', 'list 96e2842b')
@@ -90,18 +90,18 @@ def describe(value: Any) -> Label:
     try:
         return f"{type(value).__name__} {digest(_content(value))[:8]}"
     except TypeError:
-        return Name(_name(value))
+        return CodeName(_name(value))
 
 
-def describe_traced(value: object) -> Label:
+def describe_traced(value: object) -> Description:
     """A traced object's numbers are no part of a program, so they must be in its description."""
     text = describe(value)
-    if not isinstance(text, Name):
+    if not isinstance(text, CodeName):
         return text
     return f"{type(value).__name__} {digest(list(map(describe, jax.tree.leaves(value))))[:8]}"
 
 
-def label(value: Any) -> Label:
+def label(value: Any) -> Description:
     """What to show a user: an object's own `label`, the file that it came from, or its description."""
     if isinstance(text := getattr(value, "label", None), str):
         return text
@@ -118,7 +118,7 @@ def digest(data: object) -> str:
     return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def uniform(labels: list[Label]) -> list[Label]:
+def uniform(labels: list[Description]) -> list[Description]:
     """Labels of one type, as a coordinate needs."""
     if any(isinstance(one, str) or (isinstance(one, int) and abs(one) >= 2**63) for one in labels):
         return ["" if one is None else str(one) for one in labels]

@@ -172,7 +172,7 @@ def is_released(model: Model) -> bool:
 def form_of(model: Model) -> Hashable:
     """Equal for models that differ only in the values of their traced numbers."""
     leaves, tree = jax.tree.flatten(model)
-    return structure_of(model), tree, *_node_types(tree), *(getattr(leaf, "shape", ()) for leaf in leaves)
+    return static_part(model), tree, *_node_types(tree), *(getattr(leaf, "shape", ()) for leaf in leaves)
 
 
 def model_name(model: Model) -> str:
@@ -192,7 +192,7 @@ def compiled(method: Method) -> Method:
             return run(jax.tree.map(jnp.asarray, model), args, kwargs)
         if not is_released(model):
             return call_afresh(run, model, args, kwargs)
-        return programs.get((method, structure_of(model)), lambda: compiler.jit(run))(model, args, kwargs)
+        return programs.get((method, static_part(model)), lambda: compiler.jit(run))(model, args, kwargs)
 
     return cast(Method, call)
 
@@ -217,7 +217,7 @@ class StaticPart:
         return repr((*self.values, self.target))
 
 
-def structure_of(model: Model) -> StaticPart:
+def static_part(model: Model) -> StaticPart:
     kind: type = type(model)
     values = tuple(getattr(model, name) for name in _names(kind, traced=False))
     return StaticPart(kind, values, target_of(model))
@@ -249,7 +249,7 @@ def _register(kind: type) -> None:
     keys = list(map(jax.tree_util.GetAttrKey, traced))
 
     def flatten(model: Model) -> tuple[list[PyTree], StaticPart]:
-        return [getattr(model, name) for name in traced], structure_of(model)
+        return [getattr(model, name) for name in traced], static_part(model)
 
     def flatten_with_keys(model: Model) -> tuple[list[tuple[object, PyTree]], StaticPart]:
         children, structure = flatten(model)

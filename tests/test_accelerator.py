@@ -90,14 +90,14 @@ def test_a_large_table_is_counted_alike_without_a_loop(monkeypatch):
 
 def simulate_as_on_a_gpu(model, sweep=None, **options):
     """The CPU runs the program and the batches that a GPU would get."""
-    placed, fused = groups.Group.placed, kernel.launch
+    placed, fused = groups.PointGroup.placed, kernel.launch
     with pytest.MonkeyPatch.context() as patch:
         take_a_gpus_branches(patch)
         patch.setattr(kernel, "launch", lambda *given, interpret: fused(*given, interpret=True))
         patch.setattr(Machine, "on_cpu", False)
         patch.setattr("ilm_jax.run.machine._FIXED_ACCELERATOR_WIDTH", 4)
         patch.setattr(plan, "make_group", lambda *given: groups.make_group(*given[:2], "gpu", given[3]))
-        patch.setattr(groups.Group, "placed", lambda group, _, name: placed(group, "gpu", name))
+        patch.setattr(groups.PointGroup, "placed", lambda group, _, name: placed(group, "gpu", name))
         return simulate(model, sweep, **options)
 
 

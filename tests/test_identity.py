@@ -22,7 +22,7 @@ from ilm_jax import release, tracing
 from ilm_jax.fingerprint import is_readable
 from ilm_jax.model import compiled, form_of, is_built_in, model_name, target_of, with_target
 from ilm_jax.run import engine
-from ilm_jax.run.groups import Traces, make_group
+from ilm_jax.run.groups import TraceCache, make_group
 
 TINY = {"replicates": 2, "generations": 2}
 KEY = jax.random.key(0)
@@ -404,7 +404,7 @@ def test_an_edit_to_a_comment_in_a_clone_changes_no_digest(model, monkeypatch):
     digests = []
     for is_unedited in (True, False):
         monkeypatch.setattr(release, "is_unedited", lambda answer=is_unedited: answer)
-        digests.append(make_group([model.resolve()], [0], "cpu", Traces()).digests())
+        digests.append(make_group([model.resolve()], [0], "cpu", TraceCache()).digests())
     assert digests[0] == digests[1] and all(map(is_readable, digests[0].values()))
 
 

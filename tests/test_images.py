@@ -19,7 +19,7 @@ from ilm_jax.images import glyphs, segments
 from ilm_jax.iterated.lessons import Pairs, Sizes, Syllabus, autoencoder_draws, epoch_order
 from ilm_jax.model import prepared
 from ilm_jax.numerics.wide import one_at_a_time
-from ilm_jax.results.images import kept_images
+from ilm_jax.results.images import images_of
 
 KEY = jax.random.key(0)
 SMALL = {"signal_n": 4, "hidden": 12, "bottleneck": 4, "pairs": 12, "epochs": 3, "auto_steps": 2}
@@ -264,7 +264,7 @@ def test_missing_combinations_are_measured_and_drawn_but_make_no_whole_language(
         assert np.abs(RAGGED[0] - top.images[0].get_array()).max((1, 2)).min() < 1e-6
         expected = draw_in_numpy(agent, np.array(list(bottom.get_title()), float))
         np.testing.assert_allclose(bottom.images[0].get_array().ravel(), expected, atol=1e-5)
-    np.testing.assert_array_equal(kept_images(last).facts, model.images.facts)
+    np.testing.assert_array_equal(images_of(last).facts, model.images.facts)
 
 
 def test_a_words_picture_is_what_setting_it_changes():

@@ -48,7 +48,7 @@ def test_a_second_command_traces_nothing_until_the_source_or_a_setting_changes(t
     assert not traced and not np.array_equal(other["apd"], first["apd"])
     assert run("wider", "--labels=3")[0]
 
-    # The same program again, which JAX's own cache must not serve: it could not then be shelved.
+    # The same program again, which JAX's own cache must not serve: it could not then be cached.
     edit("category/game.py", "YOUNGEST, OLDEST =", "YOUNGEST,  OLDEST =")
     for name, traces in (("touched", True), ("touched again", False)):
         traced, result = run(name)
@@ -63,10 +63,10 @@ def test_a_second_command_traces_nothing_until_the_source_or_a_setting_changes(t
 
 def test_a_damaged_entry_is_made_again(tmp_path, monkeypatch):
     monkeypatch.setattr(shelf, "_place", tmp_path / "code")
-    assert [shelf.shelved(key, lambda value=value: value) for key, value in ("a1", "a2", "b3")] == list("113")
+    assert [shelf.cached(key, lambda value=value: value) for key, value in ("a1", "a2", "b3")] == list("113")
     for entry in tmp_path.iterdir():
         entry.write_bytes(entry.read_bytes()[:-3])
-    assert [shelf.shelved("a", lambda value=value: value) for value in "45"] == list("44")
+    assert [shelf.cached("a", lambda value=value: value) for value in "45"] == list("44")
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from ilm_jax.analysis import pages
 from ilm_jax.errors import SettingError
 from ilm_jax.languages.measures import fact_word_map
 from ilm_jax.languages.table import Language, digits_of
-from ilm_jax.results.history import kept_languages
+from ilm_jax.results.history import recorded_languages
 from ilm_jax.results.selection import one_lineage
 
 _COLUMNS, _MOST_SNAPSHOTS, _MOST_FRAMES = 6, 12, 100
@@ -26,7 +26,7 @@ def plot_history(result: xr.Dataset) -> pages.Page:
     Saved as a GIF, the figure plays through the generations.
     """
     lineage = one_lineage(result, {})
-    languages = kept_languages(lineage)
+    languages = recorded_languages(lineage)
     if not languages:
         raise SettingError("No generation of this lineage has been saved yet: let the run go on.")
     shown = _early_ones_first(list(languages), _MOST_SNAPSHOTS)

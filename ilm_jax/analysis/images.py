@@ -12,7 +12,7 @@ from ilm_jax.errors import SettingError
 from ilm_jax.images.excerpts import real_examples
 from ilm_jax.languages.spoken import speaker_for
 from ilm_jax.languages.table import codes_of, digits_of
-from ilm_jax.results.images import kept_images
+from ilm_jax.results.images import images_of
 from ilm_jax.results.lineages import last_agent
 from ilm_jax.results.selection import one_lineage
 
@@ -24,7 +24,7 @@ _CHANNELS = (3, 4)
 def plot_images(result: xr.Dataset) -> pages.Page:
     """Some images, the last agent's signals for them, what it draws from those, and what each word means."""
     lineage = one_lineage(result, {})
-    if (images := kept_images(lineage)) is None:
+    if (images := images_of(lineage)) is None:
         raise SettingError("These results are not of `model=image`, and have no images: use another `kind`.")
     if lineage["diverged"]:
         raise SettingError("This lineage diverged, so it has nothing to show: choose another.")

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 import numpy as np
 import xarray as xr
 
-from ilm_jax.describe import Label, digest, uniform
+from ilm_jax.describe import Description, digest, uniform
 from ilm_jax.errors import SettingError
 from ilm_jax.results.dataset import as_attribute, blank
 from ilm_jax.results.pooling import require_poolable
@@ -51,7 +51,7 @@ def combine(
         combined = _pooled([run.drop_vars("same_model", errors="ignore") for run in runs])
         shared["replicates"] = combined.sizes["replicate"]
     else:
-        combined = _side_by_side(runs, along or "run", uniform(list[Label](results)), shared)  # type: ignore[arg-type]
+        combined = _side_by_side(runs, along or "run", uniform(list[Description](results)), shared)  # type: ignore[arg-type]
     if "last_state" in combined:
         combined["last_state"].attrs["layouts"] = json.dumps(tables["layouts"])
     attrs |= {name: json.dumps(tables[name]) for name in _BY_LAYOUT if any(tables[name])}
@@ -140,7 +140,7 @@ def _pooled(runs: list[xr.Dataset]) -> xr.Dataset:
 
 
 def _side_by_side(
-    runs: list[xr.Dataset], along: str, labels: list[Label], shared: dict[str, object]
+    runs: list[xr.Dataset], along: str, labels: list[Description], shared: dict[str, object]
 ) -> xr.Dataset:
     for run, label in zip(runs, labels, strict=True):
         if along in shared or (along in run.variables and (run[along].ndim or run[along] != label)):

@@ -7,7 +7,7 @@ from collections.abc import Collection
 import numpy as np
 import xarray as xr
 
-from ilm_jax.describe import Label, digest, uniform
+from ilm_jax.describe import Description, digest, uniform
 from ilm_jax.store.ledger import Ledger
 from ilm_jax.store.manifest import DIVERGED, INTEGER, SKIPPED, Manifest
 from ilm_jax.store.states import states_as_text
@@ -137,7 +137,7 @@ def digests_of(manifest: Manifest) -> str:
     return json.dumps(records)
 
 
-def _facts(ledger: Ledger) -> dict[str, Label]:
+def _facts(ledger: Ledger) -> dict[str, Description]:
     manifest, request = ledger.manifest, ledger.request
     attachments = [group.attachments for group in manifest.groups]
     return {
@@ -155,7 +155,9 @@ def _facts(ledger: Ledger) -> dict[str, Label]:
     }
 
 
-def _settings(ledger: Ledger, grid_shape: tuple[int, ...]) -> tuple[dict[str, Label], dict[str, xr.Variable]]:
+def _settings(
+    ledger: Ledger, grid_shape: tuple[int, ...]
+) -> tuple[dict[str, Description], dict[str, xr.Variable]]:
     """Settings that are the same everywhere, and those that follow some axes."""
     manifest = ledger.manifest
     by_point = _by_point(manifest)
@@ -182,13 +184,13 @@ def _settings(ledger: Ledger, grid_shape: tuple[int, ...]) -> tuple[dict[str, La
     return constant, varying
 
 
-def _by_point(manifest: Manifest) -> list[dict[str, Label]]:
+def _by_point(manifest: Manifest) -> list[dict[str, Description]]:
     """Each point's settings, with what the driver chose or computed for it."""
     own_names = {name for point in manifest.ids for name in manifest.settings[point]}
     by_id = {}
     for number, group in enumerate(manifest.groups):
         for point, key in zip(group.ids, group.baseline_keys, strict=True):
-            extras: dict[str, Label] = {"kernel": group.kernel}
+            extras: dict[str, Description] = {"kernel": group.kernel}
             extras |= {f"naive_{name}": value for name, value in group.baselines.get(key, {}).items()}
             # A user's setting keeps its name.
             extras = {

@@ -11,7 +11,7 @@ from ilm_jax.errors import SettingError
 from ilm_jax.languages.files import write_language
 from ilm_jax.languages.table import digits_of, symbol_columns
 from ilm_jax.results.history import language_at
-from ilm_jax.results.images import kept_images
+from ilm_jax.results.images import images_of
 from ilm_jax.results.lineages import last_signals, sizes_of
 from ilm_jax.results.selection import one_lineage
 
@@ -19,7 +19,7 @@ from ilm_jax.results.selection import one_lineage
 def export_language(result: xr.Dataset, path: str, generation: int | None, agent: int, **where: Any) -> None:
     """A language file or, for images whose facts do not fill a grid, a row for each meaning that there is."""
     lineage = one_lineage(result, where)
-    images = kept_images(lineage)
+    images = images_of(lineage)
     if images is None or sizes_of(lineage).has_all(len(images.facts)):
         write_language(language_at(lineage, generation, agent), path)
         return

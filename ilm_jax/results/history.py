@@ -15,7 +15,7 @@ from ilm_jax.iterated.fast.tables import every_code
 from ilm_jax.iterated.spaces import Space, Symbols, strings
 from ilm_jax.languages.spoken import as_language
 from ilm_jax.languages.table import Language
-from ilm_jax.results.images import kept_images
+from ilm_jax.results.images import images_of
 from ilm_jax.results.lineages import last_language, sizes_of
 from ilm_jax.results.selection import listing, one_lineage, scan_axes, settings_of, skipped, some_points
 from ilm_jax.settings import whole
@@ -37,7 +37,7 @@ def language_at(result: xr.Dataset, generation: int | None = None, agent: int = 
         generation = last if "generation" in lineage.dims else lineage["generation"].item()
     if generation == last and not keeps_languages(lineage):
         return last_language(lineage, agent)
-    languages = kept_languages(lineage, agent)
+    languages = recorded_languages(lineage, agent)
     if generation not in languages:
         raise SettingError(
             f"`keep_languages` kept only this lineage's measured generations, {listing(list(languages))}, "
@@ -50,7 +50,7 @@ def keeps_languages(point: xr.Dataset) -> bool:
     return "language" in point and str(settings_of(point).get("keep_languages")) in ("1", "1.0", "True")
 
 
-def kept_languages(lineage: xr.Dataset, agent: int = 0) -> dict[int, Language]:
+def recorded_languages(lineage: xr.Dataset, agent: int = 0) -> dict[int, Language]:
     """One lineage's languages, by generation."""
     tables, sizes = _tables(lineage), sizes_of(lineage)
     agent = whole("agent", agent, 0, int(settings_of(lineage)["agents"]) - 1)
@@ -104,7 +104,7 @@ _words_that_say = compiler.jit(_saying_words, ("meanings", "signals"))
 
 
 def _spaces(point: xr.Dataset) -> tuple[Space, Symbols]:
-    (n, signal_n, values, alphabet), images = sizes_of(point), kept_images(point)
+    (n, signal_n, values, alphabet), images = sizes_of(point), images_of(point)
     return Pictures(images) if images else strings(n, values), strings(signal_n, alphabet)
 
 

@@ -15,7 +15,7 @@ from ilm_jax.results.selection import attachment
 _SPEECH_SETTINGS = ("signal_n", "alphabet", "hidden", "depth", "activation", "thought", "word_hidden")
 
 
-def kept_images(point: xr.Dataset) -> Images | None:
+def images_of(point: xr.Dataset) -> Images | None:
     """The meanings' facts and prototypes, with a few examples, if these results are of images."""
     text = attachment(point, EXCERPT)
     return None if text is None else read_excerpt(text)

@@ -13,7 +13,7 @@ from ilm_jax.iterated.speakers import EXPORTED, LanguageSizes, Speaker, exported
 from ilm_jax.keys import streams
 from ilm_jax.languages.spoken import StoredAgent, as_language, every_signal, library_model
 from ilm_jax.languages.table import Language
-from ilm_jax.results.images import image_speaker, kept_images
+from ilm_jax.results.images import image_speaker, images_of
 from ilm_jax.results.last_languages import stored_signals
 from ilm_jax.results.selection import (
     attachment,
@@ -94,6 +94,6 @@ def _speaker(lineage: xr.Dataset, weights: Agent) -> Speaker:
     settings = settings_of(lineage)
     if exported := attachment(lineage, EXPORTED):
         return exported_speaker(exported, settings)
-    if images := kept_images(lineage):
+    if images := images_of(lineage):
         return image_speaker(images, settings)
     return speaker_of(library_model(weights, **{name: settings[name] for name in _SPEECH_SETTINGS}))

@@ -25,7 +25,7 @@ class Span(NamedTuple):
     measured: Any
 
 
-class Batch(NamedTuple):
+class Lineages(NamedTuple):
     """Lineages along a leading axis. Padding, and lineages that have stopped, are not `live`."""
 
     settings: list[Array]
@@ -50,7 +50,7 @@ def advance(
     has_checks: bool,
     measure_batch: int,
     block: int,
-    batch: Batch,
+    batch: Lineages,
     spans: Span,
     stop_at_goal: Array,
 ) -> tuple[list[Array], Measures, Int[Array, "lineage"], Array | None]:

@@ -15,10 +15,10 @@ from ilm_jax import guards
 from ilm_jax.errors import SettingError
 from ilm_jax.keys import streams
 from ilm_jax.run import chunk, shelf
-from ilm_jax.run.groups import Group
+from ilm_jax.run.groups import PointGroup
 from ilm_jax.run.machine import BatchShape
 from ilm_jax.run.model_trace import ModelTrace, is_exact
-from ilm_jax.store.manifest import DIVERGED, GroupFacts, Request
+from ilm_jax.store.manifest import DIVERGED, GroupRecord, Request
 from ilm_jax.store.states import pack, unpack
 from ilm_jax.tracing import Program, Traced, leaf_names, programs, signature
 
@@ -37,7 +37,7 @@ class Outcome(NamedTuple):
 
 class Engine:
     def __init__(
-        self, group: Group, facts: GroupFacts, shape: BatchShape, request: Request, helpers: Executor
+        self, group: PointGroup, facts: GroupRecord, shape: BatchShape, request: Request, helpers: Executor
     ):
         self.group, self.facts, self.shape, self.request = group, facts, shape, request
         self.labels = {name: recorded.labels for name, recorded in group.summary.record.items()}
@@ -87,7 +87,7 @@ class Engine:
 
     def inputs(
         self, lineages: np.ndarray, states: np.ndarray, spans: list[chunk.Span]
-    ) -> tuple[chunk.Batch, chunk.Span, np.bool_]:
+    ) -> tuple[chunk.Lineages, chunk.Span, np.bool_]:
         """Pads to the program's fixed sizes, with copies of the last lineage and with empty spans."""
         lanes = np.arange(self.shape.width)
         member = np.minimum(lanes, len(lineages) - 1)
@@ -110,7 +110,7 @@ class Engine:
             spans + [chunk.Span(0, 0, False)] * (self.shape.spans - len(spans)), np.int32
         ).T
         return (
-            chunk.Batch(*arrays),
+            chunk.Lineages(*arrays),
             chunk.Span(start, stop, measured == 1),
             np.bool_(self.request.stop_at_goal),
         )
@@ -130,8 +130,8 @@ class Engine:
 
         def compile_it() -> Program:
             arguments = jax.device_put(inputs, device)
-            if shelf.is_open() and device.platform == "cpu" and self.group.is_shelvable:
-                return shelf.shelved(key, lambda: Program.to_pickle(self.trace(inputs), device, *arguments))
+            if shelf.is_open() and device.platform == "cpu" and self.group.is_cacheable:
+                return shelf.cached(key, lambda: Program.to_pickle(self.trace(inputs), device, *arguments))
             return Program(self.trace(inputs), device).compile(*arguments)
 
         return compile_it() if summary.calls_python else programs.get(key, compile_it)

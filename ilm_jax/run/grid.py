@@ -11,7 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ilm_jax.describe import Label, Name, describe, describe_traced, is_same, label, program_key, uniform
+from ilm_jax.describe import (
+    CodeName,
+    Description,
+    describe,
+    describe_traced,
+    is_same,
+    label,
+    program_key,
+    uniform,
+)
 from ilm_jax.errors import SettingError
 from ilm_jax.model import Model, form_of, model_name, named
 from ilm_jax.run.corners import Corners, Places
@@ -28,7 +37,7 @@ in a dict, or is a function that computes the setting from those that its parame
 class Axis(NamedTuple):
     places: list[dict[str, Any]]
     """The settings at each place along it."""
-    labels: list[Label]
+    labels: list[Description]
     is_named: bool
     """Whether the labels are not the values: a dict gave them, or each lists several settings."""
 
@@ -113,7 +122,7 @@ class _Builder:
         self.grid = grid
         self._groups: dict[Hashable, int] = {}
         self._points: dict[Hashable, int] = {}
-        self._objects: dict[int, tuple[object, Label, Label]] = {}
+        self._objects: dict[int, tuple[object, Description, Description]] = {}
         # A label that is not the value leaves the value to be shown beside it.
         self._relabelled = [
             name
@@ -145,13 +154,15 @@ class _Builder:
 
         presets = [name for name in described if settings[name] is None and getattr(model, name) is not None]
         shown = {
-            name: text for name, (plain, text) in described.items() if text != plain or isinstance(text, Name)
+            name: text
+            for name, (plain, text) in described.items()
+            if text != plain or isinstance(text, CodeName)
         }
         shown |= {name: self._describe(getattr(model, name), False)[1] for name in presets}
         shown |= {f"{name}_value": (settings | shown).get(name) for name in self._relabelled}
         grid.shown.append(shown)
 
-    def _describe(self, value: object, traced: bool) -> tuple[Label, Label]:
+    def _describe(self, value: object, traced: bool) -> tuple[Description, Description]:
         """A large array, which many points may share, is read only once."""
         if value is None or isinstance(value, int | float | str):
             return value, value
@@ -189,7 +200,7 @@ def _axis(names: Any, values: Any) -> tuple[str, Axis]:
     return name, Axis(places, uniform(labels), is_named or (together and _first_repeats(rows)))
 
 
-def _labels(name: str, rows: list[tuple[object, ...]]) -> list[Label]:
+def _labels(name: str, rows: list[tuple[object, ...]]) -> list[Description]:
     """Each row's first value or, if that does not tell the rows apart, all its values: "4, 10".
 
     Different objects with one name are numbered: "<lambda>", "<lambda> 2".
@@ -197,8 +208,8 @@ def _labels(name: str, rows: list[tuple[object, ...]]) -> list[Label]:
     in_full = len(rows[0]) > 1 and _first_repeats(rows)
     texts = [", ".join(str(_label(value)) for value in row) if in_full else _label(row[0]) for row in rows]
     counts = collections.Counter(texts)
-    labels: list[Label] = []
-    namesakes: dict[Label, list[tuple[object, ...]]] = {}
+    labels: list[Description] = []
+    namesakes: dict[Description, list[tuple[object, ...]]] = {}
     for text, row in zip(texts, rows, strict=True):
         earlier = namesakes.setdefault(text, [])
         if any(all(map(is_same, row, other)) for other in earlier):
@@ -212,7 +223,7 @@ def _labels(name: str, rows: list[tuple[object, ...]]) -> list[Label]:
     return labels
 
 
-def _label(value: object) -> Label:
+def _label(value: object) -> Description:
     return model_name(value) if isinstance(value, Model) else "default" if value is None else label(value)
 
 

@@ -17,20 +17,20 @@ from ilm_jax.model import (
     is_built_in,
     is_released,
     model_name,
-    structure_of,
+    static_part,
     target_of,
     unstacked,
     with_target,
 )
 from ilm_jax.run.model_trace import ModelTrace, TraceSummary, explaining_tracers, summarise_trace, trace_model
-from ilm_jax.run.shelf import shelved
-from ilm_jax.store.manifest import GroupFacts
+from ilm_jax.run.shelf import cached
+from ilm_jax.store.manifest import GroupRecord
 from ilm_jax.tracing import LruCache, TraceContext, path_name, signature
 
 _second_traces: LruCache[dict[str, str]] = LruCache(1024)
 
 
-class Traces:
+class TraceCache:
     """Those of one call of `simulate`. Nothing traced before it is trusted."""
 
     def __init__(self) -> None:
@@ -41,12 +41,12 @@ class Traces:
 
 
 @dataclasses.dataclass
-class Group:
+class PointGroup:
     points: np.ndarray
     """Their numbers in the scan."""
     models: Model
     """All of them, stacked."""
-    traces: Traces
+    traces: TraceCache
 
     @functools.cached_property
     def model(self) -> Model:
@@ -69,7 +69,7 @@ class Group:
     @property
     def summary(self) -> TraceSummary:
         if self._key not in self.traces.summaries:
-            self.traces.summaries[self._key] = shelved(self._description(), self._fresh_summary)
+            self.traces.summaries[self._key] = cached(self._description(), self._fresh_summary)
         return self.traces.summaries[self._key]
 
     def traced(self) -> ModelTrace:
@@ -79,7 +79,7 @@ class Group:
         """Of everything that decides these points' results."""
         return self.summary.digests | {"stack": settings_digest(self.models, self.summary.used)}
 
-    def placed(self, platform: str, kernel: str) -> "Group":
+    def placed(self, platform: str, kernel: str) -> "PointGroup":
         target = target_of(self.models)
         if (target.platform, target.kernel) == (platform, kernel):
             return self
@@ -88,7 +88,7 @@ class Group:
     def attachments(self) -> dict[str, str]:
         key = (description := self._description()) and (description, repr(self.model), "attachments")
         with self.traces.context.tracing():
-            return dict(shelved(key, self.report.attachments))
+            return dict(cached(key, self.report.attachments))
 
     def baseline_keys(self) -> list[str]:
         """For each point, a name that is the same for those with the same baseline."""
@@ -97,14 +97,14 @@ class Group:
             return [""] * len(places)
         return [settings_digest(self._member(place), used) for place in places]
 
-    def add_baselines(self, facts: GroupFacts, mapper: Mapper = map) -> None:
+    def add_baselines(self, facts: GroupRecord, mapper: Mapper = map) -> None:
         """Computes those that are still missing."""
         missing = {key: place for place, key in enumerate(facts.baseline_keys) if key not in facts.baselines}
         sampler = functools.cache(lambda: cast(Sampler, self.traced().sampler))
 
         def means(key: str, place: int) -> Means:
             digest = self.summary.digests["baseline"]
-            return shelved((digest, key), lambda: sampler().means(self._member(place), mapper))
+            return cached((digest, key), lambda: sampler().means(self._member(place), mapper))
 
         if self.summary.baseline_names:
             facts.baselines = facts.baselines | {key: means(key, place) for key, place in missing.items()}
@@ -117,13 +117,13 @@ class Group:
         return form_of(self._member(0)), signature(self._member(0))
 
     @property
-    def is_shelvable(self) -> bool:
-        """Whether its program is worth keeping whole, and depends only on what the shelf's keys cover."""
+    def is_cacheable(self) -> bool:
+        """Whether its program is worth keeping whole, and depends only on what the command cache's keys cover."""
         return is_built_in(self.model) and not (self.summary.has_large_constants or self.summary.calls_python)
 
     def _description(self) -> object:
         """All that the trace depends on beside the code, if every static setting is a word or a number."""
-        structure = structure_of(self.models)
+        structure = static_part(self.models)
         is_plain = all(value is None or type(value) in (str, int, float, bool) for value in structure.values)
         if not (is_plain and is_built_in(self.model)):
             return None
@@ -154,11 +154,13 @@ class Group:
             return traced, summarise_trace(traced, self.model, self.report)
 
 
-def make_group(models: Sequence[Model], points: Sequence[int], platform: str, traces: Traces) -> Group:
+def make_group(
+    models: Sequence[Model], points: Sequence[int], platform: str, traces: TraceCache
+) -> PointGroup:
     """`models` are resolved already."""
     members = [with_target(models[point], platform=platform, is_resolved=True) for point in points]
     stacked = jax.tree.map_with_path(_numeric, type(members[0]).stack(members))
-    return Group(np.array(points), with_target(stacked, platform=platform, kernel="xla"), traces)
+    return PointGroup(np.array(points), with_target(stacked, platform=platform, kernel="xla"), traces)
 
 
 def _numeric(path: tuple[object, ...], leaf: np.ndarray) -> np.ndarray:

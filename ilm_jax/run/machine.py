@@ -10,7 +10,7 @@ import loky
 import psutil
 
 from ilm_jax.errors import SettingError
-from ilm_jax.run.groups import Group
+from ilm_jax.run.groups import PointGroup
 from ilm_jax.run.hosts import memory_groups_on_this_computer
 from ilm_jax.run.inspection import VECTOR
 from ilm_jax.settings import whole
@@ -99,7 +99,7 @@ class BatchShape(NamedTuple):
     """Steps that an accelerator runs without waiting for the host."""
 
 
-def batch_shape(group: Group, replicates: int, span: int, machine: Machine) -> BatchShape:
+def batch_shape(group: PointGroup, replicates: int, span: int, machine: Machine) -> BatchShape:
     """`span` is the number of steps from one measurement to the next."""
     summary, hints = group.summary, group.hints
     record = 4 * sum(math.prod(map(len, recorded.labels)) for recorded in summary.record.values())

@@ -12,17 +12,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ilm_jax.describe import Label, Name, is_plain_data
+from ilm_jax.describe import CodeName, Description, is_plain_data
 from ilm_jax.errors import FolderError, tell
 from ilm_jax.model import model_name, target_of
-from ilm_jax.run.groups import Group, make_group
+from ilm_jax.run.groups import PointGroup, make_group
 from ilm_jax.run.plan import Scan, identity_of
 from ilm_jax.store.identity import difference
-from ilm_jax.store.manifest import GroupFacts, Manifest, Settings
+from ilm_jax.store.manifest import GroupRecord, Manifest, Settings
 
 
 class Match(NamedTuple):
-    stored: GroupFacts
+    stored: GroupRecord
     group: int
     points: dict[int, int]
     """From a stored id to the number of a point."""
@@ -38,13 +38,13 @@ def refusal(folder: Path, what: str) -> FolderError:
 
 
 class Matcher:
-    def __init__(self, old: Manifest, scan: Scan, groups: list[Group], folder: Path):
+    def __init__(self, old: Manifest, scan: Scan, groups: list[PointGroup], folder: Path):
         self._old, self._grid, self._groups, self._folder = old, scan.grid, groups, folder
         self._same_model, self._required = scan.same_model, set(old.past.required_ids)
-        self._indexes: dict[Hashable, tuple[list[str], dict[tuple[Label, ...], int]]] = {}
+        self._indexes: dict[Hashable, tuple[list[str], dict[tuple[Description, ...], int]]] = {}
         self._taken: set[int] = set()
         self.matches: list[Match] = []
-        self.set_aside: list[GroupFacts] = []
+        self.set_aside: list[GroupRecord] = []
         """The stored points that this scan does not have."""
         # Finished points choose first, so that an abandoned namesake cannot take their place.
         every = [*old.groups, *old.past.set_aside]
@@ -56,7 +56,7 @@ class Matcher:
             if rest := [point for point in stored.ids if match is None or point not in match.points]:
                 self.set_aside.append(dataclasses.replace(stored, ids=rest, baseline_keys=[], attachments={}))
 
-    def _match(self, stored: GroupFacts) -> Match | None:
+    def _match(self, stored: GroupRecord) -> Match | None:
         required = [point for point in stored.ids if point in self._required]
         options = []
         for number in range(len(self._groups)):
@@ -95,7 +95,7 @@ class Matcher:
             names = [
                 name
                 for name, now in settings[points[0]].items()
-                if name in stored and (not isinstance(now, Name) or is_plain_data(getattr(model, name)))
+                if name in stored and (not isinstance(now, CodeName) or is_plain_data(getattr(model, name)))
             ]
             usable = (point for point in points if self._has_defaults(point, stored))
             self._indexes[key] = names, {_values(settings[point], names): point for point in usable}
@@ -108,16 +108,16 @@ class Matcher:
         newer = [name for name in now if name not in stored and now[name] is not None]
         return not newer or self._grid.has_defaults(point, newer)
 
-    def _renamed(self, stored: GroupFacts, group: int) -> dict[str, tuple[str, str]]:
+    def _renamed(self, stored: GroupRecord, group: int) -> dict[str, tuple[str, str]]:
         """The functions and objects that are called otherwise than they were, with both names."""
         before, now = self._old.settings[stored.ids[0]], self._grid.settings[self._grid.groups[group][0]]
         return {
             name: (str(before[name]), text)
             for name, text in now.items()
-            if isinstance(text, Name) and before.get(name, text) != text
+            if isinstance(text, CodeName) and before.get(name, text) != text
         }
 
-    def _may_be_the_same(self, stored: GroupFacts, group: int, is_sole: bool) -> bool:
+    def _may_be_the_same(self, stored: GroupRecord, group: int, is_sole: bool) -> bool:
         """Whether `same_model` can be taken to mean this group. It cannot choose among other names."""
         names = self._renamed(stored, group).values()
         return is_sole or all(len({re.split(r"[ (]", name)[0] for name in pair}) == 1 for pair in names)
@@ -131,7 +131,7 @@ class Matcher:
         now = _labels(axes, self._grid.cells.index(point))
         return any(before.get(axis, label) != label for axis, label in now.items())
 
-    def _difference(self, stored: GroupFacts, number: int, points: dict[int, int]) -> str | None:
+    def _difference(self, stored: GroupRecord, number: int, points: dict[int, int]) -> str | None:
         group = self._groups[number]
         # A scan can be traced as it was only if all its points are still here.
         known = [one for one in self._old.past.identities if points.keys() & one.ids]
@@ -175,11 +175,11 @@ class Matcher:
         return refusal(self._folder, "points that this request drops, or settings that it declares otherwise")
 
 
-def _values(settings: Settings, names: Iterable[str]) -> tuple[Label, ...]:
+def _values(settings: Settings, names: Iterable[str]) -> tuple[Description, ...]:
     # NaN is not equal to itself.
     return tuple(value if (value := settings[name]) == value else "nan" for name in names)
 
 
-def _labels(axes: dict[str, list[Label]], cell: int) -> dict[str, Label]:
+def _labels(axes: dict[str, list[Description]], cell: int) -> dict[str, Description]:
     places = np.unravel_index(cell, [len(labels) for labels in axes.values()])
     return {axis: axes[axis][place] for axis, place in zip(axes, places, strict=True)}

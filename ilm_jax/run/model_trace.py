@@ -18,7 +18,7 @@ from ilm_jax.keys import Streams, streams
 from ilm_jax.model import Model, is_released, model_name, target_of
 from ilm_jax.run.inspection import is_batch_invariant, peak_bytes
 from ilm_jax.store.manifest import DIVERGED, Labels, Variable, compact
-from ilm_jax.store.states import Layout, layout_of
+from ilm_jax.store.states import StateLayout, layout_of
 from ilm_jax.tracing import Traced
 
 
@@ -62,7 +62,7 @@ class TraceSummary(NamedTuple):
     step_bytes: int
     """Roughly the memory that one lineage needs, beyond its state."""
     measure_bytes: int
-    layout: Layout
+    layout: StateLayout
     record: dict[str, Recorded]
     baseline_names: list[str]
     diagnostic_names: list[str]

@@ -13,10 +13,19 @@ from ilm_jax import release
 from ilm_jax.errors import SettingError
 from ilm_jax.model import is_released, model_name, target_of
 from ilm_jax.run.grid import Grid, given_settings
-from ilm_jax.run.groups import Group, Traces, make_group
+from ilm_jax.run.groups import PointGroup, TraceCache, make_group
 from ilm_jax.run.machine import BatchShape, Machine, batch_shape
 from ilm_jax.store.identity import Identity
-from ilm_jax.store.manifest import DIVERGED, GroupFacts, Labels, Manifest, Past, Request, Variable, compact
+from ilm_jax.store.manifest import (
+    DIVERGED,
+    GroupRecord,
+    Labels,
+    Manifest,
+    Request,
+    RequestHistory,
+    Variable,
+    compact,
+)
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy")
 
@@ -36,7 +45,7 @@ class Scan(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Plan:
     manifest: Manifest
-    groups: list[Group]
+    groups: list[PointGroup]
     shapes: list[BatchShape]
     machine: Machine
 
@@ -46,17 +55,17 @@ def new_plan(scan: Scan) -> Plan:
     return make_plan(scan, groups, list(range(len(scan.grid.points))))
 
 
-def make_groups(scan: Scan) -> list[Group]:
-    traces, platform = Traces(), scan.machine.device.platform
+def make_groups(scan: Scan) -> list[PointGroup]:
+    traces, platform = TraceCache(), scan.machine.device.platform
     return [make_group(scan.grid.points, points, platform, traces) for points in scan.grid.groups]
 
 
-def with_kernel(group: Group, scan: Scan, requested: str) -> Group:
+def with_kernel(group: PointGroup, scan: Scan, requested: str) -> PointGroup:
     device = scan.machine.device
     return group.placed(device.platform, group.hints.choose_kernel(group.model, device, requested))
 
 
-def make_plan(scan: Scan, groups: list[Group], ids: list[int]) -> Plan:
+def make_plan(scan: Scan, groups: list[PointGroup], ids: list[int]) -> Plan:
     grid, request = scan.grid, scan.request
     variables, coordinates = _all_variables(groups)
     _require_usable_names(variables, request)
@@ -73,7 +82,7 @@ def make_plan(scan: Scan, groups: list[Group], ids: list[int]) -> Plan:
         variables=variables,
         coordinates=coordinates,
         environments=[environment(scan.machine)],
-        past=Past(
+        past=RequestHistory(
             identities=[identity_of(group, grid, [ids[point] for point in group.points]) for group in groups],
             lengths=[request.length],
             required_ids=ids,
@@ -88,7 +97,7 @@ def make_plan(scan: Scan, groups: list[Group], ids: list[int]) -> Plan:
     return Plan(manifest, groups, shapes, scan.machine)
 
 
-def identity_of(group: Group, grid: Grid, ids: list[int]) -> Identity:
+def identity_of(group: PointGroup, grid: Grid, ids: list[int]) -> Identity:
     target = target_of(group.models)
     given = {*given_settings(grid.unresolved[group.points[0]]), *grid.derived}
     return Identity(
@@ -117,8 +126,8 @@ def environment(machine: Machine) -> dict[str, str]:
     return versions() | {"orbax_checkpoint_version": orbax, "device": machine.device.device_kind}
 
 
-def _facts(group: Group, ids: list[int]) -> GroupFacts:
-    return GroupFacts(
+def _facts(group: PointGroup, ids: list[int]) -> GroupRecord:
+    return GroupRecord(
         ids=[ids[point] for point in group.points],
         layout=group.summary.layout,
         kernel=target_of(group.models).kernel,
@@ -127,7 +136,7 @@ def _facts(group: Group, ids: list[int]) -> GroupFacts:
     )
 
 
-def _all_variables(groups: list[Group]) -> tuple[dict[str, Variable], dict[str, Labels]]:
+def _all_variables(groups: list[PointGroup]) -> tuple[dict[str, Variable], dict[str, Labels]]:
     """What any group records, and all the labels along each dimension."""
     variables: dict[str, Variable] = {}
     coordinates: dict[str, Labels] = {}
@@ -168,7 +177,7 @@ def _require_usable_names(variables: dict[str, Variable], request: Request) -> N
             raise SettingError(f"{what} has a name that netCDF cannot hold: use letters, digits and _.")
 
 
-def _require_goal(group: Group, request: Request) -> None:
+def _require_goal(group: PointGroup, request: Request) -> None:
     recorded = group.summary.record.get(request.goal or "")
     name = model_name(group.model)
     if recorded is None and request.stop_at_goal:

@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from ilm_jax.errors import FolderError, tell
-from ilm_jax.run.groups import Group
+from ilm_jax.run.groups import PointGroup
 from ilm_jax.run.matching import Matcher, refusal
 from ilm_jax.run.plan import Plan, Scan, make_groups, make_plan, with_kernel
 from ilm_jax.store.manifest import Manifest, Request
@@ -77,7 +77,7 @@ def _require_same_request(old: Manifest, request: Request, folder: Path) -> None
         raise refusal(folder, "no stop at its goal, which this request changes")
 
 
-def _keep_kernel(group: Group, scan: Scan, old: Manifest, earlier: str | None) -> Group:
+def _keep_kernel(group: PointGroup, scan: Scan, old: Manifest, earlier: str | None) -> PointGroup:
     """A resumed run keeps its kernel, as long as the device can run it."""
     if earlier is None:
         return with_kernel(group, scan, scan.kernel)

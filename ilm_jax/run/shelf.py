@@ -1,6 +1,6 @@
 """What earlier commands traced and compiled, kept so that the same command starts at once.
 
-Only the command line opens the shelf. It runs none of a user's code, so what a model traces to follows
+Only the command line opens this cache. It runs none of a user's code, so what a model traces to follows
 from its settings, the source files and JAX's configuration, and all those are in every key. In Python,
 where any function or global may have been replaced, each call traces afresh.
 """
@@ -47,7 +47,7 @@ def is_open() -> bool:
     return _place is not None
 
 
-def shelved(key: object, make: Callable[[], T]) -> T:
+def cached(key: object, make: Callable[[], T]) -> T:
     """What `make` returned under this key's text before, or else returns now. None is no key."""
     if _place is None or key is None or not is_readable(hashed(key)):
         return make()

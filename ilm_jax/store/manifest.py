@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from ilm_jax.describe import Label, digest
+from ilm_jax.describe import Description, digest
 from ilm_jax.store.identity import Identity
-from ilm_jax.store.states import Layout, read_layout
+from ilm_jax.store.states import StateLayout, read_layout
 
 FORMAT_VERSION = 3
 DIVERGED, SKIPPED = "diverged", "skipped"
 INTEGER = "integer"
 """The attribute of a variable whose floats all hold integers, or NaN."""
 
-Settings = dict[str, Label]
+Settings = dict[str, Description]
 Labels = Sequence[str | float]
 """Along a dimension. Consecutive integers are a `range`, so that a long dimension costs nothing."""
 
@@ -74,11 +74,11 @@ class Variable:
 
 
 @dataclass
-class GroupFacts:
+class GroupRecord:
     """Of points that share their static settings."""
 
     ids: list[int]
-    layout: Layout
+    layout: StateLayout
     kernel: str
     baseline_keys: list[str] = field(default_factory=list)
     """For each point, which of the baselines it has."""
@@ -87,14 +87,14 @@ class GroupFacts:
 
 
 @dataclass
-class Past:
+class RequestHistory:
     """What a folder remembers of all its requests, so that none of their work is lost."""
 
     identities: list[Identity] = field(default_factory=list)
     """Oldest first."""
     same_model: list[str] = field(default_factory=list)
     """What differed, each time that the user vouched for the model."""
-    set_aside: list[GroupFacts] = field(default_factory=list)
+    set_aside: list[GroupRecord] = field(default_factory=list)
     """The points of an abandoned request."""
     lengths: list[int] = field(default_factory=list)
     """The states at these times are kept."""
@@ -114,7 +114,7 @@ class Past:
 @dataclass
 class Manifest:
     request: Request
-    axes: dict[str, list[Label]]
+    axes: dict[str, list[Description]]
     cells: list[int | None]
     """Which point each cell of the grid holds, in row-major order, or None if it is impossible."""
     shown: list[Settings]
@@ -123,12 +123,12 @@ class Manifest:
     """Each point's name in the saves. It never changes, whatever settings the model gains."""
     settings: dict[int, Settings]
     """By id, for the points that are set aside too."""
-    groups: list[GroupFacts]
+    groups: list[GroupRecord]
     variables: dict[str, Variable]
     coordinates: dict[str, Labels]
     environments: list[dict[str, str]]
     """The libraries and device under which the work was done, oldest first."""
-    past: Past = field(default_factory=Past)
+    past: RequestHistory = field(default_factory=RequestHistory)
     format_version: int = FORMAT_VERSION
 
     def scan_id(self) -> str:
@@ -160,12 +160,12 @@ class Manifest:
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "Manifest":
-        def groups(stored: list[dict[str, Any]]) -> list[GroupFacts]:
+        def groups(stored: list[dict[str, Any]]) -> list[GroupRecord]:
             return [
-                GroupFacts(**dict[str, Any](group, layout=read_layout(group["layout"]))) for group in stored
+                GroupRecord(**dict[str, Any](group, layout=read_layout(group["layout"]))) for group in stored
             ]
 
-        past = Past(**data["past"])
+        past = RequestHistory(**data["past"])
         past.identities = [Identity(**identity) for identity in data["past"]["identities"]]
         past.set_aside = groups(data["past"]["set_aside"])
         parsed: dict[str, Any] = {

@@ -26,11 +26,11 @@ class Leaf(NamedTuple):
         return math.prod(self.shape) * jnp.dtype(self.dtype).itemsize
 
 
-Layout = list[Leaf]
+StateLayout = list[Leaf]
 """A state's arrays, in the order of their bytes."""
 
 
-def layout_of(state: PyTree) -> Layout:
+def layout_of(state: PyTree) -> StateLayout:
     layout = []
     for path, leaf in jax.tree.leaves_with_path(state):
         keys = [jax.tree_util.keystr((key,), simple=True) for key in path]
@@ -43,15 +43,15 @@ def layout_of(state: PyTree) -> Layout:
     return layout
 
 
-def read_layout(data: list[list]) -> Layout:
+def read_layout(data: list[list]) -> StateLayout:
     return [Leaf(*leaf) for leaf in data]
 
 
-def state_bytes(layout: Layout) -> int:
+def state_bytes(layout: StateLayout) -> int:
     return sum(leaf.bytes for leaf in layout)
 
 
-def pack(arrays: Mapping[str, np.ndarray], layout: Layout, count: int) -> np.ndarray:
+def pack(arrays: Mapping[str, np.ndarray], layout: StateLayout, count: int) -> np.ndarray:
     """A row for each of `count` states, from their arrays by path."""
     columns = [
         np.ascontiguousarray(arrays[leaf.path]).view(np.uint8).reshape(count, leaf.bytes)
@@ -61,7 +61,7 @@ def pack(arrays: Mapping[str, np.ndarray], layout: Layout, count: int) -> np.nda
     return np.concatenate([np.zeros((count, 0), np.uint8), *columns], axis=1)
 
 
-def unpack(rows: np.ndarray, layout: Layout) -> dict[str, np.ndarray]:
+def unpack(rows: np.ndarray, layout: StateLayout) -> dict[str, np.ndarray]:
     """The arrays by path, from one row or several."""
     arrays, start = {}, 0
     for leaf in layout:
