@@ -33,7 +33,7 @@ def pytest_configure(config):
 def _hasty_compiler(request, monkeypatch):
     """A slow test is mostly compiling, and this saves a third. Those about bits keep the real options."""
     if request.node.get_closest_marker("slow") and not request.node.get_closest_marker("tuned"):
-        from ilm_jax import compiler, tracing
+        from ilm_jax.compiling import compiler, tracing
 
         hasty = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
         monkeypatch.setattr(compiler, "_CPU_OPTIONS", compiler._CPU_OPTIONS | hasty)

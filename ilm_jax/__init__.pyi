@@ -28,8 +28,7 @@ from .category.labels import (
     listener_update as listener_update,
 )
 from .category.measures import alo as alo, apd as apd
-from .compiler import cache_compilations as cache_compilations, jit as jit
-from .driver import simulate as simulate
+from .compiling.compiler import cache_compilations as cache_compilations, jit as jit
 from .errors import (
     FolderError as FolderError,
     IlmError as IlmError,
@@ -55,9 +54,9 @@ from .iterated.measures import bias_corrected as bias_corrected
 from .iterated.models import Obverter as Obverter, OneWay as OneWay, SemiSupervised as SemiSupervised
 from .iterated.networks import MLP as MLP, Network as Network
 from .iterated.spaces import Bits as Bits, Space as Space, Symbols as Symbols
-from .keys import streams as streams
 from .languages.files import read_language as read_language, write_language as write_language
 from .languages.frequency_files import read_frequencies as read_frequencies
+from .languages.language import Language as Language
 from .languages.measures import (
     bag_of_symbols_disentanglement as bag_of_symbols_disentanglement,
     compositionality as compositionality,
@@ -72,8 +71,8 @@ from .languages.measures import (
 )
 from .languages.scoring import score as score
 from .languages.spoken import encode as encode, language_of as language_of
-from .languages.table import Language as Language
 from .model import Model as Model
+from .numerics.keys import streams as streams
 from .results.combine import combine as combine
 from .results.files import load as load
 from .results.history import language_at as language_at, settling as settling
@@ -85,6 +84,7 @@ from .results.lineages import (
 )
 from .results.selection import last_state as last_state
 from .run.hosts import Hosts as Hosts
-from .settings import setting as setting
+from .settings.declaring import setting as setting
+from .simulation import simulate as simulate
 
 __version__: str

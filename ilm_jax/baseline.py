@@ -8,11 +8,11 @@ import loky
 import numpy as np
 from jaxtyping import Array
 
-from ilm_jax.fingerprint import array_digest, hashed
+from ilm_jax.compiling.fingerprint import array_digest, hashed
+from ilm_jax.compiling.tracing import LruCache, Program, TraceContext, Traced, path_name
 from ilm_jax.hints import Baseline
 from ilm_jax.model import Model, prepared
-from ilm_jax.threads import Threads
-from ilm_jax.tracing import LruCache, Program, TraceContext, Traced, path_name
+from ilm_jax.numerics.threads import Threads
 
 Means = dict[str, float]
 Mapper = Callable[[Callable[[int], list[Array]], Iterable[int]], Iterable[list[Array]]]

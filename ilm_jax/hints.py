@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from ilm_jax.settings import impossible
+from ilm_jax.settings.declaring import impossible
 
 Measures = dict[str, Array]
 

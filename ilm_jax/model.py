@@ -14,13 +14,14 @@ import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
 
 import ilm_jax
-from ilm_jax import compiler, release
-from ilm_jax.describe import is_plain_data, program_key
+from ilm_jax import release
+from ilm_jax.compiling import compiler
+from ilm_jax.compiling.tracing import call_afresh, programs
 from ilm_jax.errors import SettingError
 from ilm_jax.hints import Baseline, Hints, Measures, Report, any_leaf
-from ilm_jax.overrides import warn_of_misspelt_methods
-from ilm_jax.settings import is_traced, real, setting_fields
-from ilm_jax.tracing import call_afresh, programs
+from ilm_jax.settings.declaring import is_traced, real, setting_fields
+from ilm_jax.settings.describing import is_plain_data, program_key
+from ilm_jax.settings.overrides import warn_of_misspelt_methods
 
 M = TypeVar("M", bound="Model")
 Method = TypeVar("Method", bound=Callable[..., Any])

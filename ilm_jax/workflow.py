@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from ilm_jax.atomic import changing
 from ilm_jax.errors import FolderError, Interrupted, tell
 from ilm_jax.results.dataset import to_dataset
 from ilm_jax.results.files import load, read_results, write_results, write_table
@@ -19,6 +18,7 @@ from ilm_jax.run.hosts import Team
 from ilm_jax.run.machine import require_room
 from ilm_jax.run.plan import Plan, Scan, new_plan
 from ilm_jax.store import old_formats
+from ilm_jax.store.atomic import changing
 from ilm_jax.store.checkpoints import Checkpoints
 from ilm_jax.store.folder import Folder
 from ilm_jax.store.ledger import Ledger

@@ -10,14 +10,14 @@ import xarray as xr
 from support import ROOT, Applier, python, simulate
 
 import ilm_jax as ilm
-from ilm_jax import draws
-from ilm_jax.compiler import compiler_options
-from ilm_jax.iterated import communities, measures
+from ilm_jax.compiling.compiler import compiler_options
+from ilm_jax.iterated import measures
 from ilm_jax.iterated.fast.counting import count_pairs
 from ilm_jax.iterated.fast.tables import every_code
 from ilm_jax.iterated.spaces import Bits, Symbols
+from ilm_jax.iterated.variants import communities
 from ilm_jax.model import with_target
-from ilm_jax.numerics import kernel
+from ilm_jax.numerics import draws, kernel
 from ilm_jax.run import groups, plan
 from ilm_jax.run.machine import Machine
 from tools.absent_gpu import lower_chunk, trace_chunk

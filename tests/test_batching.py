@@ -7,6 +7,7 @@ import pytest
 from support import Applier, Counter, assert_same_numbers, simulate
 
 import ilm_jax as ilm
+from ilm_jax.compiling.tracing import Program
 from ilm_jax.run import chunk
 from ilm_jax.run.engine import Engine
 from ilm_jax.run.grid import make_grid
@@ -14,7 +15,6 @@ from ilm_jax.run.machine import Machine
 from ilm_jax.run.plan import Scan, new_plan
 from ilm_jax.store.manifest import Request
 from ilm_jax.store.states import state_bytes
-from ilm_jax.tracing import Program
 
 
 def engine_for(model):

@@ -9,10 +9,10 @@ from scipy.stats import chisquare
 from support import assert_agrees, simulate
 
 import ilm_jax as ilm
-from ilm_jax import draws
 from ilm_jax.category.assertion import choose_assertion
 from ilm_jax.category.fast.population import random_order
-from ilm_jax.tracing import call_afresh
+from ilm_jax.compiling.tracing import call_afresh
+from ilm_jax.numerics import draws
 
 SCALES = np.float32([0.5, 1, 2])
 posterior, update = jax.jit(ilm.posterior), jax.jit(ilm.listener_update)

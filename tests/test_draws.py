@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare
 
-from ilm_jax import draws
+from ilm_jax.numerics import draws
 
 KEY = draws.as_philox(np.array([1, 2], np.uint32))
 KEYS = jax.random.split(KEY, 20_000)

@@ -5,7 +5,7 @@ import reference
 from support import random_network, simulate
 
 import ilm_jax as ilm
-from ilm_jax.tracing import call_afresh
+from ilm_jax.compiling.tracing import call_afresh
 
 FLOAT32_EPSILON = np.finfo(np.float32).eps
 

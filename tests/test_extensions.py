@@ -6,7 +6,7 @@ import pytest
 from support import assert_same_numbers, simulate
 
 import ilm_jax as ilm
-from ilm_jax.iterated import communities
+from ilm_jax.iterated.variants import communities
 
 FIG_4 = ilm.Obverter(bottleneck=50)
 

@@ -23,10 +23,10 @@ import ilm_jax as ilm
 from ilm_jax.cli import export
 from ilm_jax.cli.flagfiles import Flags
 from ilm_jax.cli.main import dispatch
+from ilm_jax.compiling.tracing import leaf_names
 from ilm_jax.run import engine, runner
 from ilm_jax.store import folder as folders
 from ilm_jax.store.states import layout_of, nested, read_layout
-from ilm_jax.tracing import leaf_names
 
 SWEEP = {"drift": [0.0, 1.0]}
 

@@ -8,8 +8,8 @@ from jax import lax
 from support import Applier, Counter, simulate
 
 import ilm_jax as ilm
-from ilm_jax.guards import require
-from ilm_jax.tracing import call_afresh
+from ilm_jax.compiling.guards import require
+from ilm_jax.compiling.tracing import call_afresh
 
 
 def doubled(x):

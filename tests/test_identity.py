@@ -18,8 +18,9 @@ from jax.experimental import checkify
 from support import Applier, Counter, Walk, assert_same_numbers, contents, edit_manifest, simulate
 
 import ilm_jax as ilm
-from ilm_jax import release, tracing
-from ilm_jax.fingerprint import is_readable
+from ilm_jax import release
+from ilm_jax.compiling import tracing
+from ilm_jax.compiling.fingerprint import is_readable
 from ilm_jax.model import compiled, form_of, is_built_in, model_name, target_of, with_target
 from ilm_jax.run import engine
 from ilm_jax.run.groups import TraceCache, make_group

@@ -12,9 +12,9 @@ from pupils import assert_close, make_learner, random_weights, train_plainly
 from support import assert_agrees, assert_same_numbers, finish, simulate, start
 
 import ilm_jax as ilm
-from ilm_jax import tracing
 from ilm_jax.analysis.images import word_effects
 from ilm_jax.cli.main import dispatch
+from ilm_jax.compiling import tracing
 from ilm_jax.images import glyphs, segments
 from ilm_jax.iterated.lessons import Pairs, Sizes, Syllabus, autoencoder_draws, epoch_order
 from ilm_jax.model import prepared

@@ -11,9 +11,8 @@ from jax import lax
 from pupils import assert_close
 
 import ilm_jax as ilm
-from ilm_jax import draws
-from ilm_jax.jaxprs import equations
-from ilm_jax.numerics import fusion, lanes
+from ilm_jax.compiling.jaxprs import equations
+from ilm_jax.numerics import draws, fusion, lanes
 from ilm_jax.numerics.accelerators import in_kernel, side_by_side
 from ilm_jax.numerics.primitives import repeat
 from ilm_jax.numerics.tiles import in_lanes, in_tiles

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import ilm_jax as ilm
-from ilm_jax.iterated import field_measures
 from ilm_jax.iterated.spaces import strings
+from ilm_jax.iterated.variants import field_measures
 
 
 def test_a_binary_language_keeps_the_digest_that_stored_runs_know_it_by():

@@ -13,10 +13,10 @@ from support import ROOT
 
 import ilm_jax as ilm
 from ilm_jax.category import assertion
+from ilm_jax.compiling.tracing import call_afresh
 from ilm_jax.iterated import lessons, measures, objectives, obversion, scoring
 from ilm_jax.iterated.learning import Learner
 from ilm_jax.model import prepared, with_target
-from ilm_jax.tracing import call_afresh
 
 pytestmark = [pytest.mark.slow, pytest.mark.tuned]
 

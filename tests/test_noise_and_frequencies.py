@@ -8,8 +8,8 @@ from scipy.stats import chisquare
 from support import assert_agrees, assert_same_numbers, simulate
 
 import ilm_jax as ilm
-from ilm_jax.iterated.frequencies import Frequencies, Zipf
 from ilm_jax.iterated.spaces import strings
+from ilm_jax.iterated.variants.frequencies import Frequencies, Zipf
 
 KEY = jax.random.key(0)
 DRAWS = 400_000

@@ -12,7 +12,7 @@ from published import CONTACT, FIG_4_ABC, FIG_7_ABC, FIG_7_DEF, FIG_11
 from support import assert_agrees, simulate
 
 import ilm_jax as ilm
-from ilm_jax import draws
+from ilm_jax.numerics import draws
 
 XCS = ("expressivity", "compositionality", "stability")
 FIG_4 = ilm.Obverter(bottleneck=50)

@@ -11,7 +11,7 @@ import pytest
 from support import ROOT, Counter, Walk, simulate
 
 import ilm_jax as ilm
-from ilm_jax import compiler, jaxprs
+from ilm_jax.compiling import compiler, jaxprs
 from ilm_jax.run import machine
 
 MATRICES = np.random.default_rng(0).normal(size=(2, 3, 4, 4)).astype(np.float32)
@@ -85,7 +85,7 @@ def test_a_missing_value_is_no_error_while_nans_are_being_debugged():
 def test_a_stuck_program_does_not_keep_a_script_from_ending(tmp_path):
     script = """
 import os, signal, sys, jax, support
-from ilm_jax import threads
+from ilm_jax.numerics import threads
 
 def forever(total):
     jax.debug.callback(lambda: os.kill(os.getpid(), signal.SIGTERM))

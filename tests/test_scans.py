@@ -7,7 +7,7 @@ import xarray as xr
 from support import Walk, assert_same_numbers, python, simulate
 
 import ilm_jax as ilm
-from ilm_jax import compiler
+from ilm_jax.compiling import compiler
 from ilm_jax.run.grid import make_grid
 
 

@@ -12,8 +12,8 @@ from jax._src.compilation_cache import compress_executable
 from support import ROOT, assert_same_numbers, python
 
 import ilm_jax as ilm
-from ilm_jax import compiler
-from ilm_jax.run import shelf
+from ilm_jax.compiling import compiler
+from ilm_jax.run import command_cache
 
 FLAGS = ["game", "--agents=4", "--labels=2", "--steps=3", "--replicates=2"]
 
@@ -62,11 +62,13 @@ def test_a_second_command_traces_nothing_until_the_source_or_a_setting_changes(t
 
 
 def test_a_damaged_entry_is_made_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(shelf, "_place", tmp_path / "code")
-    assert [shelf.cached(key, lambda value=value: value) for key, value in ("a1", "a2", "b3")] == list("113")
+    monkeypatch.setattr(command_cache, "_place", tmp_path / "code")
+    assert [
+        command_cache.cached(key, lambda value=value: value) for key, value in ("a1", "a2", "b3")
+    ] == list("113")
     for entry in tmp_path.iterdir():
         entry.write_bytes(entry.read_bytes()[:-3])
-    assert [shelf.cached("a", lambda value=value: value) for value in "45"] == list("44")
+    assert [command_cache.cached("a", lambda value=value: value) for value in "45"] == list("44")
 
 
 @pytest.fixture

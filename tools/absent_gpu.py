@@ -14,8 +14,8 @@ from jax.experimental import topologies
 from jaxtyping import PyTree
 
 import ilm_jax as ilm
-from ilm_jax import tracing
-from ilm_jax.compiler import adapted, compiler_options
+from ilm_jax.compiling import tracing
+from ilm_jax.compiling.compiler import adapted, compiler_options
 from ilm_jax.iterated.fast.kernel_choice import TRIAL_PUPILS, trial
 from ilm_jax.numerics.accelerators import in_kernel
 from ilm_jax.run import chunk

@@ -27,7 +27,6 @@ from ilm_jax.analysis.summary import (
     scalar_measures,
     skipped_points,
 )
-from ilm_jax.atomic import replacing
 from ilm_jax.errors import SettingError
 from ilm_jax.results.selection import (
     goal_of,
@@ -38,7 +37,8 @@ from ilm_jax.results.selection import (
     stops_early,
     with_replicates,
 )
-from ilm_jax.settings import impossible, one_of
+from ilm_jax.settings.declaring import impossible, one_of
+from ilm_jax.store.atomic import replacing
 from ilm_jax.store.folder import FIGURE_FORMATS, FIGURE_MARK
 
 KINDS = ("auto", "time", *portraits.KINDS)

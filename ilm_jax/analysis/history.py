@@ -11,8 +11,8 @@ from matplotlib.image import AxesImage
 
 from ilm_jax.analysis import pages
 from ilm_jax.errors import SettingError
+from ilm_jax.languages.language import Language, digits_of
 from ilm_jax.languages.measures import fact_word_map
-from ilm_jax.languages.table import Language, digits_of
 from ilm_jax.results.history import recorded_languages
 from ilm_jax.results.selection import one_lineage
 

@@ -10,8 +10,8 @@ from matplotlib.figure import SubFigure
 from ilm_jax.analysis import pages
 from ilm_jax.errors import SettingError
 from ilm_jax.images.excerpts import real_examples
+from ilm_jax.languages.language import codes_of, digits_of
 from ilm_jax.languages.spoken import speaker_for
-from ilm_jax.languages.table import codes_of, digits_of
 from ilm_jax.results.images import images_of
 from ilm_jax.results.lineages import last_agent
 from ilm_jax.results.selection import one_lineage

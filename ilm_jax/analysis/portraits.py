@@ -14,7 +14,7 @@ from ilm_jax.analysis.history import by_generation, draw_fact_word_map, map_titl
 from ilm_jax.analysis.images import plot_images
 from ilm_jax.category.game import Population
 from ilm_jax.errors import SettingError
-from ilm_jax.languages.table import as_language
+from ilm_jax.languages.language import as_language
 from ilm_jax.results.history import language_at
 from ilm_jax.results.lineages import populations
 from ilm_jax.results.selection import one_point

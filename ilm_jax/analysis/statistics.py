@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from ilm_jax.errors import SettingError
-from ilm_jax.settings import one_of
+from ilm_jax.settings.declaring import one_of
 
 BANDS = {
     "quantiles": "the middle 80% of replicates, around the mean",

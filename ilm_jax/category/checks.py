@@ -8,8 +8,8 @@ from jaxtyping import Array
 
 from ilm_jax.category.assertion import Assertion
 from ilm_jax.category.labels import Label
+from ilm_jax.compiling.guards import require, returned_array
 from ilm_jax.errors import SettingError
-from ilm_jax.guards import require, returned_array
 
 
 def pairs(returned: Any, agents: int) -> tuple[Array, Array]:

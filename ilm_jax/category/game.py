@@ -10,19 +10,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from ilm_jax import draws
 from ilm_jax.category import checks
 from ilm_jax.category.assertion import Assertion, choose_assertion
 from ilm_jax.category.fast import population as fast
 from ilm_jax.category.labels import Label, appropriateness, listener_update
 from ilm_jax.category.measures import alo, apd
 from ilm_jax.category.settings import GameSettings
-from ilm_jax.folds import take
-from ilm_jax.guards import require
+from ilm_jax.compiling.guards import require
+from ilm_jax.compiling.tracing import Traced
 from ilm_jax.hints import Hints, Measures, Report
-from ilm_jax.keys import streams
 from ilm_jax.model import compiled
-from ilm_jax.tracing import Traced
+from ilm_jax.numerics import draws
+from ilm_jax.numerics.folds import take
+from ilm_jax.numerics.keys import streams
 
 ASSERTIONS = ["very", "plain", "quite", "not very", "not plain", "not quite"]
 OWN_START = "own_start"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from ilm_jax.folds import sum_rows
+from ilm_jax.numerics.folds import sum_rows
 
 
 class Label(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Self
 
 from ilm_jax.errors import SettingError
 from ilm_jax.model import Model
-from ilm_jax.settings import one_of, real, setting, whole
+from ilm_jax.settings.declaring import one_of, real, setting, whole
 
 HEDGES = {"none": (0.0, 0.0), "very": (0.7, 0.1), "quite": (0.1, 0.7)}
 """The paper's three settings of (pv, pq)."""

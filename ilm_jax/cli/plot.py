@@ -45,7 +45,7 @@ def execute(values: flags.FlagValues, arguments: list[str], *folders: str) -> No
     from ilm_jax.results.combine import combine
     from ilm_jax.results.files import load
     from ilm_jax.results.selection import select
-    from ilm_jax.settings import one_of
+    from ilm_jax.settings.declaring import one_of
     from ilm_jax.store.folder import FIGURE_FORMATS, FIGURE_MARK, Folder, figure_mark, has_mark
 
     file_format = one_of("format", values.format.lower(), FIGURE_FORMATS)

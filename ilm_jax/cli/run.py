@@ -17,12 +17,12 @@ from ilm_jax.images.model import ImageModel
 from ilm_jax.iterated import models
 from ilm_jax.iterated.chain import Chain
 from ilm_jax.iterated.models import SemiSupervised
-from ilm_jax.iterated.origins import ORIGINS
+from ilm_jax.iterated.variants.origins import ORIGINS
 from ilm_jax.languages import options
 from ilm_jax.languages.files import read_language
 from ilm_jax.languages.frequency_files import read_frequencies
-from ilm_jax.languages.table import Language
-from ilm_jax.settings import impossible, one_of, setting_fields
+from ilm_jax.languages.language import Language
+from ilm_jax.settings.declaring import impossible, one_of, setting_fields
 
 OPERANDS = ()
 MODELS = {**models.MODELS, ImageModel.name: ImageModel}

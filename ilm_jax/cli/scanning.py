@@ -9,15 +9,15 @@ from typing import Any
 
 from absl import flags
 
-from ilm_jax.compiler import cache_compilations
-from ilm_jax.describe import describe, digest
-from ilm_jax.driver import simulate
+from ilm_jax.compiling.compiler import cache_compilations
 from ilm_jax.errors import IlmError, SettingError
 from ilm_jax.model import Model
-from ilm_jax.run import shelf
+from ilm_jax.run import command_cache
 from ilm_jax.run.flagfile import FROM_PYTHON
 from ilm_jax.run.hosts import Hosts
-from ilm_jax.settings import setting_fields
+from ilm_jax.settings.declaring import setting_fields
+from ilm_jax.settings.describing import describe, digest
+from ilm_jax.simulation import simulate
 from ilm_jax.store.folder import Folder
 
 _HOST_FLAGS = ("coordinator_address", "process_count", "process_id")
@@ -90,7 +90,7 @@ def run_scan(
             "`coordinator_address`, `process_count` and `process_id` need `distributed`: add it."
         )
     cache_compilations()
-    with shelf.opened():
+    with command_cache.opened():
         result = simulate(model, sweep, hosts=Hosts(*addresses) if values.distributed else None, **options)
 
     from ilm_jax.analysis.summary import summarise

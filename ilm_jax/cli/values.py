@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ilm_jax.errors import SettingError
 from ilm_jax.run.grid import MOST_POINTS
-from ilm_jax.settings import impossible
+from ilm_jax.settings.declaring import impossible
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -1,4 +1,4 @@
-"""Filling in the image model's defaults, and refusing what is impossible, as `iterated/checks.py` does."""
+"""Filling in the image model's defaults, and refusing what is impossible, as `iterated/setting_checks.py` does."""
 
 from typing import TYPE_CHECKING
 
@@ -7,10 +7,10 @@ import numpy as np
 from ilm_jax.errors import SettingError
 from ilm_jax.images.data import Images
 from ilm_jax.images.segments import SIGNAL_LENGTHS
-from ilm_jax.iterated import checks
-from ilm_jax.iterated.checks import MOST_EXAMPLES, Settled, or_default
-from ilm_jax.iterated.origins import GivenLanguage
-from ilm_jax.settings import impossible, real, whole
+from ilm_jax.iterated.checks import setting_checks
+from ilm_jax.iterated.checks.setting_checks import MOST_EXAMPLES, Settled, or_default
+from ilm_jax.iterated.variants.origins import GivenLanguage
+from ilm_jax.settings.declaring import impossible, real, whole
 
 if TYPE_CHECKING:
     from ilm_jax.images.model import ImageModel
@@ -74,7 +74,7 @@ def _lessons(chain: "ImageModel") -> Settled:
         "bottleneck": bottleneck,
         "pairs": pairs,
         "auto_size": whole("auto_size", auto_size, 1, most, " images"),
-        "auto_steps": whole("auto_steps", chain.auto_steps, 0, checks.MOST_AUTO_STEPS),
+        "auto_steps": whole("auto_steps", chain.auto_steps, 0, setting_checks.MOST_AUTO_STEPS),
     }
 
 
@@ -83,12 +83,12 @@ def _architecture(chain: "ImageModel") -> Settled:
         if getattr(chain, name) is not None:
             raise SettingError(f"The image model has no single {name}: pass the module as image_{name}.")
     defaults = dict.fromkeys(("thought", "word_hidden"), chain.signal_space.width)
-    if len(checks.own_modules(chain, *_MODULES)) < len(_MODULES):
+    if len(setting_checks.own_modules(chain, *_MODULES)) < len(_MODULES):
         defaults["hidden"] = _HIDDEN
     elif chain.hidden is not None:
         raise SettingError("`hidden` would do nothing, since both image networks are your modules: drop it.")
     widths = {name: or_default(getattr(chain, name), default) for name, default in defaults.items()}
-    return {name: whole(name, width, 1, checks.WIDEST) for name, width in widths.items()}
+    return {name: whole(name, width, 1, setting_checks.WIDEST) for name, width in widths.items()}
 
 
 def _rate_decay(chain: "ImageModel") -> Settled:
@@ -96,7 +96,7 @@ def _rate_decay(chain: "ImageModel") -> Settled:
     return {} if chain.learning_rate is None else {"rate_decay": or_default(chain.rate_decay, _RATE_DECAY)}
 
 
-IN_ORDER = checks.IN_ORDER | {
+IN_ORDER = setting_checks.IN_ORDER | {
     "meanings": _meanings,
     "lessons": _lessons,
     "architecture": _architecture,

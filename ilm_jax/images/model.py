@@ -13,7 +13,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 
-from ilm_jax import draws
 from ilm_jax.hints import Measures, Report
 from ilm_jax.images import checks, excerpts, segments
 from ilm_jax.images.data import Images
@@ -25,10 +24,11 @@ from ilm_jax.iterated.learning import Task
 from ilm_jax.iterated.lessons import Sizes
 from ilm_jax.iterated.measures import bias_corrected
 from ilm_jax.iterated.networks import Agent, Network
-from ilm_jax.iterated.origins import GivenLanguage
 from ilm_jax.iterated.spaces import Bits
+from ilm_jax.iterated.variants.origins import GivenLanguage
 from ilm_jax.model import compiled
-from ilm_jax.settings import setting
+from ilm_jax.numerics import draws
+from ilm_jax.settings.declaring import setting
 
 NAME = Task("encoder", ("image_encoder", "word_encoder"), "meanings", "signals")
 DRAW = Task("decoder", ("word_decoder", "image_decoder"), "signals", "meanings")

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
-from ilm_jax import draws
-from ilm_jax.guards import require
+from ilm_jax.compiling.guards import require
 from ilm_jax.images.data import Images
 from ilm_jax.iterated.spaces import Bits, Codes, Space, Units
+from ilm_jax.numerics import draws
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,11 +15,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
-from ilm_jax import draws
 from ilm_jax.baseline import baseline_means
-from ilm_jax.folds import map_rows, sum_rows, vmap_rows
 from ilm_jax.hints import Baseline, Hints, Measures, Report, any_leaf
-from ilm_jax.iterated import communities, history, notes, origins, scoring, speakers
+from ilm_jax.iterated import scoring, speakers
+from ilm_jax.iterated.checks import notes
+from ilm_jax.iterated.checks.step_checks import CheckedSteps
 from ilm_jax.iterated.fast import planning
 from ilm_jax.iterated.fast.tables import Answers, every_code
 from ilm_jax.iterated.generation import ChainState, Languages
@@ -27,8 +27,10 @@ from ilm_jax.iterated.lessons import Pairs, Syllabus
 from ilm_jax.iterated.networks import Agent
 from ilm_jax.iterated.obversion import obvert
 from ilm_jax.iterated.settings import ChainSettings
-from ilm_jax.iterated.step_checks import CheckedSteps
+from ilm_jax.iterated.variants import communities, history, origins
 from ilm_jax.model import compiled, target_of
+from ilm_jax.numerics import draws
+from ilm_jax.numerics.folds import map_rows, sum_rows, vmap_rows
 
 # Each use of randomness has a stream of its own. A new one goes at the end, so that no old one changes.
 WEIGHTS, TAUGHT, OBSERVED, ORDER, TUTORS, ORIGIN, SPEECH, CHANNEL, OVERHEARD = range(9)

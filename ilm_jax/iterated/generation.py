@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray, UInt32
 
-from ilm_jax import draws
-from ilm_jax.folds import map_rows
 from ilm_jax.iterated.networks import Agent
+from ilm_jax.numerics import draws
+from ilm_jax.numerics.folds import map_rows
 
 if TYPE_CHECKING:
     from ilm_jax.iterated.chain import Chain

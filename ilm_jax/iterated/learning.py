@@ -13,11 +13,11 @@ import optax
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from ilm_jax.folds import divide, set_row, vmap_rows
 from ilm_jax.iterated import lessons
 from ilm_jax.iterated.lessons import Batch, Pairs, Sizes, Syllabus
 from ilm_jax.iterated.networks import Agent, Network
 from ilm_jax.iterated.objectives import Loss, Optimizer, at_rate, mean_loss
+from ilm_jax.numerics.folds import divide, set_row, vmap_rows
 from ilm_jax.numerics.primitives import repeat
 
 

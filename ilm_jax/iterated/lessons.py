@@ -8,8 +8,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, UInt32
 
-from ilm_jax import draws
-from ilm_jax.folds import take
+from ilm_jax.numerics import draws
+from ilm_jax.numerics.folds import take
 
 # Orders take the even labels of a pupil's stream, and the autoencoder's draws the odd ones.
 _ORDER, _AUTOENCODER, _DROPOUT = 0, 1, np.uint32(2**32 - 1)

@@ -7,9 +7,9 @@ import numpy as np
 from jax.scipy.special import entr
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
-from ilm_jax.folds import divide, sum_rows
 from ilm_jax.iterated.fast.counting import Counts, count_distinct
 from ilm_jax.iterated.spaces import Space
+from ilm_jax.numerics.folds import divide, sum_rows
 
 XCS_THRESHOLD = 0.95
 _ROUNDING = 1e-6

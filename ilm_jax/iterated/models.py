@@ -4,11 +4,11 @@ from typing import ClassVar
 
 from jaxtyping import Array, PRNGKeyArray
 
-from ilm_jax import draws
-from ilm_jax.iterated import checks
 from ilm_jax.iterated.chain import Chain
+from ilm_jax.iterated.checks import setting_checks
 from ilm_jax.iterated.learning import DECODE, DESCRIBE, ENCODE, OVERHEAR, Task
-from ilm_jax.settings import setting
+from ilm_jax.numerics import draws
+from ilm_jax.settings.declaring import setting
 
 
 class Obverter(Chain):
@@ -35,7 +35,7 @@ class SemiSupervised(Chain):
 
     name = "semi_supervised"
     supervised: ClassVar[tuple[Task, ...]] = (DECODE, ENCODE)
-    checks_in_order = checks.WITH_AUTOENCODER
+    checks_in_order = setting_checks.WITH_AUTOENCODER
 
     auto_size: int | str = setting(
         None, "Meanings in the autoencoder's set A, or 'same' to use the bottleneck's."

@@ -13,15 +13,16 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
-from ilm_jax import draws
-from ilm_jax.folds import map_rows
 from ilm_jax.hints import Measures
-from ilm_jax.iterated import communities, field_measures, frequencies, history, measures, origins
+from ilm_jax.iterated import measures
+from ilm_jax.iterated.checks.step_checks import CheckedSteps
 from ilm_jax.iterated.fast.counting import count_pairs
 from ilm_jax.iterated.fast.tables import every_code, through_table
 from ilm_jax.iterated.generation import SAMPLE, SPEECH, ChainState, Generation, both_languages
 from ilm_jax.iterated.networks import Agent
-from ilm_jax.iterated.step_checks import CheckedSteps
+from ilm_jax.iterated.variants import communities, field_measures, frequencies, history, origins
+from ilm_jax.numerics import draws
+from ilm_jax.numerics.folds import map_rows
 
 if TYPE_CHECKING:
     from ilm_jax.iterated.chain import Chain

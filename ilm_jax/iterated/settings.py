@@ -9,17 +9,18 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike
 
-from ilm_jax.iterated import checks, communities, part_checks, step_checks
-from ilm_jax.iterated.communities import Contacts
-from ilm_jax.iterated.frequencies import Frequencies, Zipf
+from ilm_jax.iterated.checks import part_checks, setting_checks, step_checks
 from ilm_jax.iterated.learning import Learner, Task
 from ilm_jax.iterated.lessons import Sizes
 from ilm_jax.iterated.networks import ACTIVATIONS, MLP, Activation, Network
 from ilm_jax.iterated.objectives import LOSSES, OPTIMIZERS, Loss, Optimizer
-from ilm_jax.iterated.origins import GivenLanguage
 from ilm_jax.iterated.spaces import Space, Symbols, strings
+from ilm_jax.iterated.variants import communities
+from ilm_jax.iterated.variants.communities import Contacts
+from ilm_jax.iterated.variants.frequencies import Frequencies, Zipf
+from ilm_jax.iterated.variants.origins import GivenLanguage
 from ilm_jax.model import Model, prepared, resolved, target_of, with_target
-from ilm_jax.settings import setting
+from ilm_jax.settings.declaring import setting
 
 _SAME = 0
 """How `auto_size="same"` is traced."""
@@ -44,7 +45,7 @@ class ChainSettings(Model):
     """The slope and intercept of the paper's best bottleneck against n."""
     default_learning_rate: ClassVar[float] = 5.0
     shuffles_each_epoch: ClassVar[bool] = True
-    checks_in_order: ClassVar[dict[str, checks.Check]] = checks.IN_ORDER
+    checks_in_order: ClassVar[dict[str, setting_checks.Check]] = setting_checks.IN_ORDER
 
     n: int = setting(8, "Facts in a meaning.", static=True)
     bottleneck: int = setting(
@@ -178,7 +179,9 @@ class ChainSettings(Model):
             return Sizes(self.bottleneck, self.epochs)
         auto_size = getattr(self, "auto_size", None)
         if auto_size is None:
-            most = _where(self.draws_by_frequency(), checks.MOST_EXAMPLES, checks.most_distinct(self))
+            most = _where(
+                self.draws_by_frequency(), setting_checks.MOST_EXAMPLES, setting_checks.most_distinct(self)
+            )
             auto_size = _where(3 * self.bottleneck < most, 3 * self.bottleneck, most)
         auto_size = _where(self.observes_what_is_taught(), self.bottleneck, auto_size)
         return Sizes(self.bottleneck, self.epochs, auto_size, getattr(self, "auto_steps", 20))

@@ -13,7 +13,7 @@ import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Integer, PRNGKeyArray, UInt32
 
-from ilm_jax import draws
+from ilm_jax.numerics import draws
 
 Codes = UInt32[Array, "*example"]
 Units = Float[Array, "*example unit"]

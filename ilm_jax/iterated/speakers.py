@@ -17,12 +17,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ilm_jax import compiler, draws
+from ilm_jax.compiling import compiler
+from ilm_jax.compiling.tracing import call_afresh
 from ilm_jax.errors import SettingError
 from ilm_jax.iterated.fast.tables import every_code
 from ilm_jax.iterated.networks import Agent
 from ilm_jax.model import compiled, is_released, prepared, with_target
-from ilm_jax.tracing import call_afresh
+from ilm_jax.numerics import draws
 
 if TYPE_CHECKING:
     from ilm_jax.iterated.chain import Chain

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ilm_jax.iterated import field_measures
+from ilm_jax.iterated.variants import field_measures
 from ilm_jax.languages.utterances import Utterances, combined
 
 

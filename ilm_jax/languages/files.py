@@ -13,13 +13,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ilm_jax.atomic import replacing
 from ilm_jax.errors import LanguageError, SettingError
 from ilm_jax.languages import cells
-from ilm_jax.languages.options import FilePath, Reading, Source
-from ilm_jax.languages.reader import naming_file, read_table
-from ilm_jax.languages.signals import BLANK
-from ilm_jax.languages.table import (
+from ilm_jax.languages.language import (
     MOST_CODES,
     MOST_MEANINGS,
     Language,
@@ -31,6 +27,9 @@ from ilm_jax.languages.table import (
     longest_code,
     symbols_below,
 )
+from ilm_jax.languages.options import FilePath, Reading, Source
+from ilm_jax.languages.reader import naming_file, read_table
+from ilm_jax.languages.signals import BLANK
 from ilm_jax.languages.utterances import (
     DIGIT_STRINGS,
     Columns,
@@ -41,6 +40,7 @@ from ilm_jax.languages.utterances import (
     unrepeated,
     utterances_in,
 )
+from ilm_jax.store.atomic import replacing
 
 _ROWS_AT_ONCE = 2**16
 _WRITTEN_AS_NUMBER = re.compile(r"\d+[.,]\d*(e\+?\d+)?|\d+e\+?\d+|\d{1,3}([., ]\d{3})+", re.IGNORECASE)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ilm_jax.errors import LanguageError
-from ilm_jax.iterated.frequencies import Frequencies
+from ilm_jax.iterated.variants.frequencies import Frequencies
 from ilm_jax.languages import cells
 from ilm_jax.languages.files import rows_by_digits
 from ilm_jax.languages.options import FilePath, Reading, Source

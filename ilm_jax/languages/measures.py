@@ -9,18 +9,19 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from ilm_jax import compiler
+from ilm_jax.compiling import compiler
 from ilm_jax.errors import LanguageError
-from ilm_jax.iterated import field_measures, measures
+from ilm_jax.iterated import measures
 from ilm_jax.iterated.chain import Chain
 from ilm_jax.iterated.fast.counting import Counts, count_pairs
 from ilm_jax.iterated.fast.tables import every_code
 from ilm_jax.iterated.networks import Agent
 from ilm_jax.iterated.spaces import Symbols, strings
+from ilm_jax.iterated.variants import field_measures
 from ilm_jax.languages.disentanglement import by_counts
+from ilm_jax.languages.language import Language, LanguageLike, as_language
 from ilm_jax.languages.spoken import understood
 from ilm_jax.languages.structure import Comparison
-from ilm_jax.languages.table import Language, LanguageLike, as_language
 from ilm_jax.languages.utterances import utterances_of
 
 _expressivity = compiler.jit(measures.expressivity, ("signal_space",))

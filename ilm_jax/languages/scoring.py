@@ -12,11 +12,11 @@ import pandas as pd
 from ilm_jax.errors import LanguageError, SettingError, tell
 from ilm_jax.languages import cells, disentanglement
 from ilm_jax.languages.files import read_language
+from ilm_jax.languages.language import Language
 from ilm_jax.languages.options import FilePath, Reading
 from ilm_jax.languages.reader import naming_file, placeholders, read_table
 from ilm_jax.languages.signals import BLANK
 from ilm_jax.languages.structure import MOST_FOR_MANTEL, Comparison, UsersDistance
-from ilm_jax.languages.table import Language
 from ilm_jax.languages.utterances import (
     Names,
     Utterances,

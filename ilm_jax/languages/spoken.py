@@ -11,7 +11,7 @@ from ilm_jax.iterated.chain import Chain
 from ilm_jax.iterated.models import Obverter, OneWay, SemiSupervised
 from ilm_jax.iterated.networks import Agent, Weights
 from ilm_jax.iterated.speakers import LanguageSizes, Speaker, speaker_of
-from ilm_jax.languages.table import MOST_MEANINGS, Language
+from ilm_jax.languages.language import MOST_MEANINGS, Language
 
 _MOST_OBVERTED_PAIRS = 2**40
 

@@ -10,10 +10,10 @@ from rapidfuzz import process
 from rapidfuzz.distance import Hamming, Levenshtein
 
 from ilm_jax.errors import SettingError
-from ilm_jax.iterated import field_measures
+from ilm_jax.iterated.variants import field_measures
 from ilm_jax.languages.facts import Fact
 from ilm_jax.languages.utterances import Utterances
-from ilm_jax.settings import impossible, one_of, whole
+from ilm_jax.settings.declaring import impossible, one_of, whole
 
 MOST_FOR_MANTEL = 2**10
 _SIGNAL_DISTANCES: dict[str, Callable[..., float]] = {

@@ -10,9 +10,9 @@ import pandas as pd
 from ilm_jax.errors import LanguageError, SettingError
 from ilm_jax.languages import cells
 from ilm_jax.languages.facts import Fact, fact_for_each_digit, facts_in, name_and_kind
+from ilm_jax.languages.language import Language, digits_of
 from ilm_jax.languages.options import Reading
 from ilm_jax.languages.signals import signals_in
-from ilm_jax.languages.table import Language, digits_of
 
 _FACT = re.compile(r"(?:#\s*)?(?:fact|f|meaning|m)[ _.]?(\d+)", re.IGNORECASE)
 _WORD = re.compile(r"(?:#\s*)?(?:word|w|signal|s)[ _.]?(\d+)", re.IGNORECASE)

@@ -11,8 +11,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 from jaxtyping import Array
 
-from ilm_jax import compiler
-from ilm_jax.jaxprs import equations
+from ilm_jax.compiling import compiler
+from ilm_jax.compiling.jaxprs import equations
 
 ELEMENTWISE = frozenset(
     """abs add add_any and atan2 ceil clamp clz convert_element_type cos div eq erf exp exp2 expm1 floor ge gt

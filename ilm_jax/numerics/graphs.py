@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal, Primitive
 
-from ilm_jax.jaxprs import called, opened
+from ilm_jax.compiling.jaxprs import called, opened
 
 
 class Unsupported(NotImplementedError):

@@ -15,9 +15,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from ilm_jax.draws import philox
-from ilm_jax.folds import Terms, fold, row
-from ilm_jax.jaxprs import PRODUCTS
+from ilm_jax.compiling.jaxprs import PRODUCTS
+from ilm_jax.numerics.draws import philox
+from ilm_jax.numerics.folds import Terms, fold, row
 from ilm_jax.numerics.fusion import ELEMENTWISE, stored
 from ilm_jax.numerics.graphs import Operation
 

@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from ilm_jax.jaxprs import PRODUCTS
+from ilm_jax.compiling.jaxprs import PRODUCTS
 from ilm_jax.numerics import lane_rules
 from ilm_jax.numerics.fusion import ELEMENTWISE, KEYS, MOVES, never, stored
 from ilm_jax.numerics.graphs import Graph, Operation, Value

@@ -17,8 +17,8 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from ilm_jax.folds import computed_once, fold, row, set_row
-from ilm_jax.jaxprs import PRODUCTS
+from ilm_jax.compiling.jaxprs import PRODUCTS
+from ilm_jax.numerics.folds import computed_once, fold, row, set_row
 from ilm_jax.numerics.fusion import ELEMENTWISE
 from ilm_jax.numerics.graphs import Graph, Operation, Value
 from ilm_jax.numerics.primitives import Loop, transformation

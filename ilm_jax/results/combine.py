@@ -6,11 +6,11 @@ from collections.abc import Hashable, Mapping, Sequence
 import numpy as np
 import xarray as xr
 
-from ilm_jax.describe import Description, digest, uniform
 from ilm_jax.errors import SettingError
 from ilm_jax.results.dataset import as_attribute, blank
 from ilm_jax.results.pooling import require_poolable
 from ilm_jax.results.selection import run_fact, scan_axes, skipped, with_replicates
+from ilm_jax.settings.describing import Description, digest, uniform
 from ilm_jax.store.manifest import FORMAT_VERSION, SKIPPED
 
 Runs = Mapping[str, xr.Dataset] | Mapping[int, xr.Dataset] | Mapping[float, xr.Dataset]

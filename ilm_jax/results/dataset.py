@@ -7,7 +7,7 @@ from collections.abc import Collection
 import numpy as np
 import xarray as xr
 
-from ilm_jax.describe import Description, digest, uniform
+from ilm_jax.settings.describing import Description, digest, uniform
 from ilm_jax.store.ledger import Ledger
 from ilm_jax.store.manifest import DIVERGED, INTEGER, SKIPPED, Manifest
 from ilm_jax.store.states import states_as_text

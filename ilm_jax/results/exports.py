@@ -6,14 +6,14 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from ilm_jax.atomic import replacing
 from ilm_jax.errors import SettingError
 from ilm_jax.languages.files import write_language
-from ilm_jax.languages.table import digits_of, symbol_columns
+from ilm_jax.languages.language import digits_of, symbol_columns
 from ilm_jax.results.history import language_at
 from ilm_jax.results.images import images_of
 from ilm_jax.results.lineages import last_signals, sizes_of
 from ilm_jax.results.selection import one_lineage
+from ilm_jax.store.atomic import replacing
 
 
 def export_language(result: xr.Dataset, path: str, generation: int | None, agent: int, **where: Any) -> None:

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ilm_jax.atomic import replacing
 from ilm_jax.errors import FolderError, tell
 from ilm_jax.languages.cells import as_text
 from ilm_jax.results.dataset import as_attribute, digests_of, to_dataset, with_corrections_marked
 from ilm_jax.results.selection import scan_axes
 from ilm_jax.store import old_formats
+from ilm_jax.store.atomic import replacing
 from ilm_jax.store.checkpoints import Checkpoints
 from ilm_jax.store.folder import Folder
 from ilm_jax.store.ledger import Ledger

@@ -6,19 +6,19 @@ import jax
 import numpy as np
 import xarray as xr
 
-from ilm_jax import compiler
+from ilm_jax.compiling import compiler
 from ilm_jax.errors import SettingError
 from ilm_jax.images.space import Pictures
 from ilm_jax.iterated import measures
 from ilm_jax.iterated.fast.counting import count_pairs
 from ilm_jax.iterated.fast.tables import every_code
 from ilm_jax.iterated.spaces import Space, Symbols, strings
+from ilm_jax.languages.language import Language
 from ilm_jax.languages.spoken import as_language
-from ilm_jax.languages.table import Language
 from ilm_jax.results.images import images_of
 from ilm_jax.results.lineages import last_language, sizes_of
 from ilm_jax.results.selection import listing, one_lineage, scan_axes, settings_of, skipped, some_points
-from ilm_jax.settings import whole
+from ilm_jax.settings.declaring import whole
 
 _SETTLED_SHARE = 0.5
 """A word says a fact if it carries more than this share of the fact's information."""

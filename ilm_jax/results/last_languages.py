@@ -9,13 +9,13 @@ import jax
 import numpy as np
 import xarray as xr
 
+from ilm_jax.compiling.tracing import leaf_names
 from ilm_jax.iterated.chain import Chain
 from ilm_jax.iterated.speakers import agent_shapes, tabulate
 from ilm_jax.model import Model, unstacked
 from ilm_jax.store.ledger import Ledger
 from ilm_jax.store.manifest import DIVERGED
 from ilm_jax.store.states import unpack
-from ilm_jax.tracing import leaf_names
 
 _MOST_SIGNALS_EACH, _MOST_SIGNALS_IN_ALL = 2**16, 2**23
 _MOST_OBVERTED_PAIRS = 2**32

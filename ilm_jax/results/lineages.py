@@ -10,9 +10,9 @@ from ilm_jax.category.game import OWN_START, CategoryGame, Population
 from ilm_jax.errors import SettingError
 from ilm_jax.iterated.networks import Agent
 from ilm_jax.iterated.speakers import EXPORTED, LanguageSizes, Speaker, exported_speaker, speaker_of
-from ilm_jax.keys import streams
+from ilm_jax.languages.language import Language
 from ilm_jax.languages.spoken import StoredAgent, as_language, every_signal, library_model
-from ilm_jax.languages.table import Language
+from ilm_jax.numerics.keys import streams
 from ilm_jax.results.images import image_speaker, images_of
 from ilm_jax.results.last_languages import stored_signals
 from ilm_jax.results.selection import (
@@ -23,7 +23,7 @@ from ilm_jax.results.selection import (
     run_fact,
     settings_of,
 )
-from ilm_jax.settings import whole
+from ilm_jax.settings.declaring import whole
 
 _SPEECH_SETTINGS = (*LanguageSizes._fields, "hidden", "depth", "activation")
 

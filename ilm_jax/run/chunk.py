@@ -9,12 +9,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int, PyTree
 
-from ilm_jax.guards import PASSED
+from ilm_jax.compiling.guards import PASSED
+from ilm_jax.compiling.tracing import Traced
 from ilm_jax.hints import Measures
-from ilm_jax.keys import Streams
+from ilm_jax.numerics.keys import Streams
 from ilm_jax.run.model_trace import ModelTrace, is_exact
 from ilm_jax.store.manifest import DIVERGED
-from ilm_jax.tracing import Traced
 
 
 class Span(NamedTuple):

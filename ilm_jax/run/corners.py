@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from ilm_jax.errors import SettingError
 from ilm_jax.model import Model
-from ilm_jax.settings import setting_fields
+from ilm_jax.settings.declaring import setting_fields
 
 Places = Sequence[Mapping[str, object]]
 """Places along one axis, or one place from each axis. A place gives values to some settings."""

@@ -11,16 +11,16 @@ import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from ilm_jax import guards
+from ilm_jax.compiling import guards
+from ilm_jax.compiling.tracing import Program, Traced, leaf_names, programs, signature
 from ilm_jax.errors import SettingError
-from ilm_jax.keys import streams
-from ilm_jax.run import chunk, shelf
+from ilm_jax.numerics.keys import streams
+from ilm_jax.run import chunk, command_cache
 from ilm_jax.run.groups import PointGroup
 from ilm_jax.run.machine import BatchShape
 from ilm_jax.run.model_trace import ModelTrace, is_exact
 from ilm_jax.store.manifest import DIVERGED, GroupRecord, Request
 from ilm_jax.store.states import pack, unpack
-from ilm_jax.tracing import Program, Traced, leaf_names, programs, signature
 
 _LARGEST_EXACT = 2**53
 
@@ -52,7 +52,7 @@ class Engine:
         """Call this before `run`. It traces the model once, for both the baseline and the main program."""
         if self._baselines is None:
             # A command may find both on disk, and need no trace.
-            self._traced = None if shelf.is_open() else self.group.traced()
+            self._traced = None if command_cache.is_open() else self.group.traced()
             # On the other cores, while the main program compiles.
             self._baselines = self._helpers.submit(self.group.add_baselines, self.facts, self._helpers.map)
 
@@ -130,8 +130,10 @@ class Engine:
 
         def compile_it() -> Program:
             arguments = jax.device_put(inputs, device)
-            if shelf.is_open() and device.platform == "cpu" and self.group.is_cacheable:
-                return shelf.cached(key, lambda: Program.to_pickle(self.trace(inputs), device, *arguments))
+            if command_cache.is_open() and device.platform == "cpu" and self.group.is_cacheable:
+                return command_cache.cached(
+                    key, lambda: Program.to_pickle(self.trace(inputs), device, *arguments)
+                )
             return Program(self.trace(inputs), device).compile(*arguments)
 
         return compile_it() if summary.calls_python else programs.get(key, compile_it)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ilm_jax.describe import describe
 from ilm_jax.model import is_built_in, model_name
 from ilm_jax.run.grid import Grid, given_settings
+from ilm_jax.settings.describing import describe
 from ilm_jax.store.folder import OUR_COMMENT
 from ilm_jax.store.manifest import Request
 

@@ -11,7 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ilm_jax.describe import (
+from ilm_jax.errors import SettingError
+from ilm_jax.model import Model, form_of, model_name, named
+from ilm_jax.run.corners import Corners, Places
+from ilm_jax.settings.declaring import default_of, impossible, is_traced, setting_fields
+from ilm_jax.settings.describing import (
     CodeName,
     Description,
     describe,
@@ -21,10 +25,6 @@ from ilm_jax.describe import (
     program_key,
     uniform,
 )
-from ilm_jax.errors import SettingError
-from ilm_jax.model import Model, form_of, model_name, named
-from ilm_jax.run.corners import Corners, Places
-from ilm_jax.settings import default_of, impossible, is_traced, setting_fields
 from ilm_jax.store.manifest import Settings
 
 MOST_POINTS = 100_000

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from ilm_jax.baseline import Mapper, Means, Sampler, settings_digest
+from ilm_jax.compiling.tracing import LruCache, TraceContext, path_name, signature
 from ilm_jax.errors import SettingError
 from ilm_jax.hints import Hints, Report
 from ilm_jax.model import (
@@ -22,10 +23,9 @@ from ilm_jax.model import (
     unstacked,
     with_target,
 )
+from ilm_jax.run.command_cache import cached
 from ilm_jax.run.model_trace import ModelTrace, TraceSummary, explaining_tracers, summarise_trace, trace_model
-from ilm_jax.run.shelf import cached
 from ilm_jax.store.manifest import GroupRecord
-from ilm_jax.tracing import LruCache, TraceContext, path_name, signature
 
 _second_traces: LruCache[dict[str, str]] = LruCache(1024)
 

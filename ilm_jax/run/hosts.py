@@ -15,7 +15,7 @@ from typing import Any
 import jax
 
 from ilm_jax.errors import IlmError, SettingError
-from ilm_jax.settings import impossible, whole
+from ilm_jax.settings.declaring import impossible, whole
 from ilm_jax.store.snapshots import orbax
 
 _POLL_SECONDS = 0.1

@@ -9,11 +9,11 @@ import jax
 import loky
 import psutil
 
+from ilm_jax.compiling.inspection import VECTOR
 from ilm_jax.errors import SettingError
 from ilm_jax.run.groups import PointGroup
 from ilm_jax.run.hosts import memory_groups_on_this_computer
-from ilm_jax.run.inspection import VECTOR
-from ilm_jax.settings import whole
+from ilm_jax.settings.declaring import whole
 from ilm_jax.store.manifest import Manifest, Request
 from ilm_jax.store.states import state_bytes
 

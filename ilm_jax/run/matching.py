@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ilm_jax.describe import CodeName, Description, is_plain_data
 from ilm_jax.errors import FolderError, tell
 from ilm_jax.model import model_name, target_of
 from ilm_jax.run.groups import PointGroup, make_group
 from ilm_jax.run.plan import Scan, identity_of
+from ilm_jax.settings.describing import CodeName, Description, is_plain_data
 from ilm_jax.store.identity import difference
 from ilm_jax.store.manifest import GroupRecord, Manifest, Settings
 

@@ -9,17 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from ilm_jax import guards
 from ilm_jax.baseline import Sampler
+from ilm_jax.compiling import guards
+from ilm_jax.compiling.fingerprint import hashed
+from ilm_jax.compiling.inspection import is_batch_invariant, peak_bytes
+from ilm_jax.compiling.tracing import Traced
 from ilm_jax.errors import SettingError
-from ilm_jax.fingerprint import hashed
 from ilm_jax.hints import Measures, Report
-from ilm_jax.keys import Streams, streams
 from ilm_jax.model import Model, is_released, model_name, target_of
-from ilm_jax.run.inspection import is_batch_invariant, peak_bytes
+from ilm_jax.numerics.keys import Streams, streams
 from ilm_jax.store.manifest import DIVERGED, Labels, Variable, compact
 from ilm_jax.store.states import StateLayout, layout_of
-from ilm_jax.tracing import Traced
 
 
 class ModelTrace(NamedTuple):

@@ -9,12 +9,12 @@ import numpy as np
 from tqdm import tqdm
 
 from ilm_jax.errors import tell
+from ilm_jax.numerics.threads import Threads
 from ilm_jax.run.engine import Engine, Outcome
 from ilm_jax.run.hosts import Team
 from ilm_jax.run.plan import Plan
 from ilm_jax.run.queue import Job, Queue
 from ilm_jax.store.ledger import Ledger
-from ilm_jax.threads import Threads
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 1.0

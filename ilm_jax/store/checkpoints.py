@@ -19,9 +19,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ilm_jax.atomic import DRAFT_PREFIX, replacing, write_error
 from ilm_jax.errors import FolderError, IlmWarning
 from ilm_jax.store import old_formats
+from ilm_jax.store.atomic import DRAFT_PREFIX, replacing, write_error
 from ilm_jax.store.ledger import NOT_STARTED, Ledger
 from ilm_jax.store.manifest import DIVERGED, labels_from_data, labels_to_data
 from ilm_jax.store.snapshots import SavedStates, orbax, read_snapshot, write_snapshot

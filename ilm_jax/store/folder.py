@@ -12,9 +12,9 @@ from typing import Any
 
 import filelock
 
-from ilm_jax.atomic import DRAFT_PREFIX, replacing, write_error
 from ilm_jax.errors import FolderError, tell
 from ilm_jax.store import checkpoints, old_formats
+from ilm_jax.store.atomic import DRAFT_PREFIX, replacing, write_error
 from ilm_jax.store.manifest import Manifest
 
 FIGURE_FORMATS = ("png", "pdf", "svg", "gif")

@@ -5,7 +5,7 @@ Either their traces have equal digests, or both are of a built-in model in an un
 
 from dataclasses import dataclass
 
-from ilm_jax.fingerprint import is_readable
+from ilm_jax.compiling.fingerprint import is_readable
 
 
 @dataclass

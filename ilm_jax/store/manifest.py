@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ilm_jax.describe import Description, digest
+from ilm_jax.settings.describing import Description, digest
 from ilm_jax.store.identity import Identity
 from ilm_jax.store.states import StateLayout, read_layout
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ilm_jax.describe import digest
 from ilm_jax.errors import FolderError
+from ilm_jax.settings.describing import digest
 from ilm_jax.store.manifest import FORMAT_VERSION, INTEGER, Manifest
 from ilm_jax.store.snapshots import SavedStates
 from ilm_jax.store.states import read_layout, states_as_text, unpack

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ilm_jax.compiling.tracing import path_name
 from ilm_jax.store.states import nested
-from ilm_jax.tracing import path_name
 
 
 class SavedStates(NamedTuple):

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from ilm_jax.folds import computed_once, fold, fold_rows, row
+from ilm_jax.numerics.folds import computed_once, fold, fold_rows, row
 
 _MOST_COMPARED_PAIRWISE = 192
 

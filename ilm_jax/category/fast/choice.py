@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from ilm_jax.folds import computed_once, fold, fold_rows, row, sum_rows
+from ilm_jax.numerics.folds import computed_once, fold, fold_rows, row, sum_rows
 
 _TIE = 1 - 2e-6
 """Scores within this ratio differ only by rounding."""

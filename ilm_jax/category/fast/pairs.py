@@ -7,7 +7,7 @@ from jax import lax
 from jaxtyping import Array
 
 from ilm_jax.category.labels import distance
-from ilm_jax.folds import computed_once
+from ilm_jax.numerics.folds import computed_once
 
 
 def mean_over_pairs(score: Callable[[Array, Array, Array], Array], prototypes: Array, bounds: Array) -> Array:

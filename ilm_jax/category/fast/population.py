@@ -10,9 +10,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from ilm_jax import draws
 from ilm_jax.category.labels import Label, distance
-from ilm_jax.folds import computed_once, put, take
+from ilm_jax.numerics import draws
+from ilm_jax.numerics.folds import computed_once, put, take
 
 T = TypeVar("T")
 Records = Float[Array, "agent label dimension+1"]

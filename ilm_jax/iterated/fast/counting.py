@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int, UInt32
 
-from ilm_jax.folds import fold, put, row
 from ilm_jax.iterated.fast.tables import every_code, is_every_code, symbols_by_position
 from ilm_jax.iterated.spaces import Bits, Space, Symbols
+from ilm_jax.numerics.folds import fold, put, row
 
 Counts = Int[Array, "fact value word symbol"]
 """How many meanings have this value of a fact, and this symbol as a word of their signal."""

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ilm_jax import draws
+from ilm_jax.compiling.tracing import Traced
 from ilm_jax.errors import SettingError, tell
 from ilm_jax.iterated.learning import Learner
 from ilm_jax.iterated.lessons import Pairs, Sizes, Syllabus
+from ilm_jax.numerics import draws
 from ilm_jax.numerics.accelerators import in_kernel, side_by_side
 from ilm_jax.numerics.graphs import Unsupported
-from ilm_jax.tracing import Traced
 
 _LEAST_CAPABILITY = 8
 _TRIAL_SIZES = Sizes(pairs=4, epochs=2, auto_size=4, auto_steps=2)

@@ -16,10 +16,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Int32, UInt32
 
-from ilm_jax.folds import computed_once, fold, fold_rows, row, sum_rows, take
 from ilm_jax.iterated.fast.tables import every_code, is_every_code, longest_within, symbols_by_position
 from ilm_jax.iterated.spaces import Costs, Symbols
 from ilm_jax.model import Target
+from ilm_jax.numerics.folds import computed_once, fold, fold_rows, row, sum_rows, take
 
 _ROW_BITS = 5
 _MOST_ROWS = 2**_ROW_BITS

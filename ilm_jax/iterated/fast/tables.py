@@ -15,12 +15,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, UInt32
 
-from ilm_jax.folds import computed_once, map_rows, take
+from ilm_jax.compiling.tracing import LruCache, Traced
 from ilm_jax.iterated.spaces import Space, Symbols
 from ilm_jax.model import Target
+from ilm_jax.numerics.folds import computed_once, map_rows, take
 from ilm_jax.numerics.graphs import Graph, Value
 from ilm_jax.numerics.lanes import OverLanes
-from ilm_jax.tracing import LruCache, Traced
 
 _CPU_BLOCK, _ACCELERATOR_BLOCK = 2**8, 2**20
 """A CPU wants a block of codes in its nearest cache. An accelerator wants few, large launches."""

@@ -19,7 +19,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ilm_jax.fingerprint import array_bytes
+from ilm_jax.compiling.fingerprint import array_bytes
 from ilm_jax.release import PACKAGE
 
 Description = None | bool | int | float | str

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax.extend.core import JaxprEqn, Var, jaxprs_in_params
 
-from ilm_jax.jaxprs import LINEAR_ALGEBRA, PRODUCTS, called
+from ilm_jax.compiling.jaxprs import LINEAR_ALGEBRA, PRODUCTS, called
 
 VECTOR = 16
 """The floats in a CPU's widest register."""

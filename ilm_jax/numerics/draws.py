@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, Integer, PRNGKeyArray, UInt32
 
-from ilm_jax.folds import computed_once, put, row, set_row, take
+from ilm_jax.numerics.folds import computed_once, put, row, set_row, take
 
 _LOW_HALF = np.uint32(0xFFFF)
 _PHILOX_FACTORS = np.uint32(0xD2511F53), np.uint32(0xCD9E8D57)

@@ -2,7 +2,7 @@
 
 import math
 
-from ilm_jax.iterated import checks
+from ilm_jax.iterated.checks import setting_checks
 from ilm_jax.iterated.settings import ChainSettings
 
 _ESTIMATED = (
@@ -25,7 +25,7 @@ def attributes(chain: ChainSettings) -> dict[str, dict[str, str]]:
 def before_the_run(chain: ChainSettings) -> tuple[str, ...]:
     notes = []
     if chain.measure_sample:
-        could_be_exact = checks.table_bits(chain) <= checks.most_table_bits(chain)
+        could_be_exact = setting_checks.table_bits(chain) <= setting_checks.most_table_bits(chain)
         notes.append(
             f"At n = {chain.n}, measures are estimated from {chain.measure_sample} meanings"
             f"{' (`measure_sample=0` is exact)' * could_be_exact}, and expressivity is not recorded."

@@ -12,12 +12,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
-from ilm_jax import draws
 from ilm_jax.hints import Measures
 from ilm_jax.iterated import measures
 from ilm_jax.iterated.fast.tables import for_each_code
 from ilm_jax.iterated.generation import ChainState, Generation, Languages
 from ilm_jax.model import target_of
+from ilm_jax.numerics import draws
 
 if TYPE_CHECKING:
     from ilm_jax.iterated.chain import Chain

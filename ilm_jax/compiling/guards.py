@@ -18,8 +18,8 @@ from jax.extend.core import JaxprEqn, Literal, Primitive, jaxprs_in_params
 from jax.interpreters import batching, mlir
 from jaxtyping import Array, ArrayLike
 
+from ilm_jax.compiling.jaxprs import called, equations, opened
 from ilm_jax.errors import SettingError
-from ilm_jax.jaxprs import called, equations, opened
 
 PASSED = np.uint32(0)
 

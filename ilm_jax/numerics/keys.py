@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from ilm_jax import draws
+from ilm_jax.numerics import draws
 
 LARGEST_SEED = 2**63 - 1
 

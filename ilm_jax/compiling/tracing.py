@@ -23,9 +23,9 @@ from jax.extend.core import Jaxpr
 from jax.interpreters.partial_eval import dce_jaxpr_consts
 from jaxtyping import Array, PyTree
 
-from ilm_jax import guards
-from ilm_jax.compiler import adapted, compiler_options
-from ilm_jax.fingerprint import Fingerprinter, array_digest, hashed
+from ilm_jax.compiling import guards
+from ilm_jax.compiling.compiler import adapted, compiler_options
+from ilm_jax.compiling.fingerprint import Fingerprinter, array_digest, hashed
 
 T = TypeVar("T")
 

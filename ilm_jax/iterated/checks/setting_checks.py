@@ -13,13 +13,13 @@ import numpy as np
 import optax
 
 from ilm_jax.errors import SettingError
-from ilm_jax.iterated.communities import CONTACTS
-from ilm_jax.iterated.frequencies import Frequencies
 from ilm_jax.iterated.networks import ACTIVATIONS
 from ilm_jax.iterated.objectives import LOSSES, OPTIMIZERS
-from ilm_jax.iterated.origins import ORIGINS, GivenLanguage
+from ilm_jax.iterated.variants.communities import CONTACTS
+from ilm_jax.iterated.variants.frequencies import Frequencies
+from ilm_jax.iterated.variants.origins import ORIGINS, GivenLanguage
 from ilm_jax.model import model_name
-from ilm_jax.settings import impossible, one_of, real, whole
+from ilm_jax.settings.declaring import impossible, one_of, real, whole
 
 if TYPE_CHECKING:
     from ilm_jax.iterated.models import SemiSupervised

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from ilm_jax.compiling.guards import require, returned_array
 from ilm_jax.errors import SettingError
-from ilm_jax.guards import require, returned_array
 from ilm_jax.iterated.lessons import Sizes
 from ilm_jax.iterated.networks import Agent
 from ilm_jax.iterated.spaces import Space

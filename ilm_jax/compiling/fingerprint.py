@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
-from ilm_jax.jaxprs import called, opened
+from ilm_jax.compiling.jaxprs import called, opened
 
 _COSMETIC = {"name", "debug_info", "metadata", "origin", "in_tree", "out_tree", "scratch_bytes"}
 _READ_ELSEWHERE = {"impl", "rule", "computation"}

@@ -6,13 +6,13 @@ import warnings
 from typing import TYPE_CHECKING
 
 from ilm_jax.errors import IlmWarning, Interrupted, SettingError, tell
-from ilm_jax.keys import LARGEST_SEED
 from ilm_jax.model import Model, model_name
+from ilm_jax.numerics.keys import LARGEST_SEED
 from ilm_jax.run.grid import Grid, Sweep, make_grid
 from ilm_jax.run.hosts import Hosts, Team
 from ilm_jax.run.machine import make_machine, require_room_for_times
 from ilm_jax.run.plan import Scan
-from ilm_jax.settings import one_of, real, whole
+from ilm_jax.settings.declaring import one_of, real, whole
 from ilm_jax.store.folder import Folder
 from ilm_jax.store.manifest import Request
 

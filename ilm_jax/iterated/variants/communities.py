@@ -9,11 +9,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from ilm_jax import draws
-from ilm_jax.folds import map_rows, vmap_rows
 from ilm_jax.hints import Measures
 from ilm_jax.iterated import measures
 from ilm_jax.iterated.generation import Generation, Languages
+from ilm_jax.numerics import draws
+from ilm_jax.numerics.folds import map_rows, vmap_rows
 
 if TYPE_CHECKING:
     from ilm_jax.iterated.chain import Chain

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn
 
-from ilm_jax import jaxprs
+from ilm_jax.compiling import jaxprs
 
 COMPILES_LOOPS_WHOLE = jax.__version_info__ >= (0, 12)
 """Whether XLA gives small loops to its whole-loop emitter unasked. Before, that emitter fails on barriers."""

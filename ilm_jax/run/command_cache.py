@@ -19,10 +19,10 @@ import jax
 import psutil
 
 import ilm_jax
-from ilm_jax.atomic import replacing
-from ilm_jax.compiler import drop_oldest
+from ilm_jax.compiling.compiler import drop_oldest
+from ilm_jax.compiling.fingerprint import hashed, is_readable
 from ilm_jax.errors import FolderError
-from ilm_jax.fingerprint import hashed, is_readable
+from ilm_jax.store.atomic import replacing
 
 T = TypeVar("T")
 

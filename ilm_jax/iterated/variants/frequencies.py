@@ -12,10 +12,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 
-from ilm_jax import draws
-from ilm_jax.folds import sum_rows
 from ilm_jax.hints import Measures
 from ilm_jax.iterated.generation import COMMON_MEANINGS, Generation
+from ilm_jax.numerics import draws
+from ilm_jax.numerics.folds import sum_rows
 
 _LISTED_RANKS = 32
 _LEADING_BITS = 10

@@ -12,13 +12,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, Integer, PRNGKeyArray
 
-from ilm_jax import draws
-from ilm_jax.folds import map_rows
 from ilm_jax.hints import Measures
 from ilm_jax.iterated import measures
 from ilm_jax.iterated.fast.counting import count_pairs
 from ilm_jax.iterated.generation import PAIRS_OF_MEANINGS, Generation
 from ilm_jax.iterated.spaces import Space, Symbols
+from ilm_jax.numerics import draws
+from ilm_jax.numerics.folds import map_rows
 
 MOST_FOR_ALL_PAIRS = 2**12
 SAMPLED_PAIRS = 2**20

@@ -1,0 +1,1 @@
+"""Traces, their digests, compiled programs, and XLA's options."""

@@ -1,0 +1,1 @@
+"""What a chain refuses, and what it tells its user."""

@@ -1,0 +1,1 @@
+"""Declaring, describing and comparing a model's settings."""
