@@ -28,7 +28,8 @@ from .category.labels import (
     listener_update as listener_update,
 )
 from .category.measures import alo as alo, apd as apd
-from .compiling.compiler import cache_compilations as cache_compilations, jit as jit
+from .compiling.compiler import jit as jit
+from .compiling.disk_cache import cache_compilations as cache_compilations
 from .errors import (
     FolderError as FolderError,
     IlmError as IlmError,

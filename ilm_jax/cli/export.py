@@ -26,7 +26,7 @@ def execute(values: flags.FlagValues, arguments: list[str], folder: str) -> None
         raise FolderError(f"{values.out} exists: choose another `out`, or replace it with `overwrite`.")
 
     from ilm_jax.cli.values import parse_choices
-    from ilm_jax.compiling.compiler import cache_compilations
+    from ilm_jax.compiling.disk_cache import cache_compilations
     from ilm_jax.results.exports import export_language
     from ilm_jax.results.files import load
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from absl import flags
 
-from ilm_jax.compiling.compiler import cache_compilations
+from ilm_jax.compiling.disk_cache import cache_compilations
 from ilm_jax.errors import IlmError, SettingError
 from ilm_jax.model import Model
 from ilm_jax.run import command_cache

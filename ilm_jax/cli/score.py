@@ -119,7 +119,7 @@ def _score_language(values: flags.FlagValues, path: str, reading: dict[str, Any]
         None if values.against is None else read_language(values.against, alphabet=values.alphabet, **reading)
     )
 
-    from ilm_jax.compiling.compiler import cache_compilations
+    from ilm_jax.compiling.disk_cache import cache_compilations
     from ilm_jax.languages import measures
 
     cache_compilations()

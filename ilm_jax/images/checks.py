@@ -1,4 +1,4 @@
-"""Filling in the image model's defaults, and refusing what is impossible, as `iterated/setting_checks.py` does."""
+"""Filling in the image model's defaults, and refusing what is impossible, with the remedy."""
 
 from typing import TYPE_CHECKING
 

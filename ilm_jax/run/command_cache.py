@@ -19,7 +19,7 @@ import jax
 import psutil
 
 import ilm_jax
-from ilm_jax.compiling.compiler import drop_oldest
+from ilm_jax.compiling.disk_cache import drop_oldest
 from ilm_jax.compiling.fingerprint import hashed, is_readable
 from ilm_jax.errors import FolderError
 from ilm_jax.store.atomic import replacing

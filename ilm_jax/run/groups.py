@@ -118,7 +118,7 @@ class PointGroup:
 
     @property
     def is_cacheable(self) -> bool:
-        """Whether its program is worth keeping whole, and depends only on what the command cache's keys cover."""
+        """Whether its program is worth keeping whole, and depends only on what the cache's keys cover."""
         return is_built_in(self.model) and not (self.summary.has_large_constants or self.summary.calls_python)
 
     def _description(self) -> object:

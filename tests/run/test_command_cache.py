@@ -12,7 +12,7 @@ from jax._src.compilation_cache import compress_executable
 from support import ROOT, assert_same_numbers, python
 
 import ilm_jax as ilm
-from ilm_jax.compiling import compiler
+from ilm_jax.compiling import disk_cache
 from ilm_jax.run import command_cache
 
 FLAGS = ["game", "--agents=4", "--labels=2", "--steps=3", "--replicates=2"]
@@ -28,7 +28,7 @@ def test_a_second_command_traces_nothing_until_the_source_or_a_setting_changes(t
         assert old in text
         path.write_text(text.replace(old, new))
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-        time.sleep(2)  # The shelf stays shut for files that may have changed as the process began.
+        time.sleep(2)  # The cache stays shut for files that may have changed as the process began.
 
     def run(name, *more):
         environment = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache"), "PYTHONDONTWRITEBYTECODE": "1"}
@@ -75,18 +75,18 @@ def test_a_damaged_entry_is_made_again(tmp_path, monkeypatch):
 def default_cache(tmp_path, monkeypatch):
     """The folder that a command would choose. JAX's own settings are left alone."""
     settings = {"jax_compilation_cache_dir": None}
-    monkeypatch.setattr(compiler, "jax", Mock(config=Mock(values=settings, update=settings.__setitem__)))
+    monkeypatch.setattr(disk_cache, "jax", Mock(config=Mock(values=settings, update=settings.__setitem__)))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     (tmp_path / "ilm-jax").mkdir()
     return tmp_path / "ilm-jax"
 
 
 def test_the_oldest_entries_make_room(default_cache, monkeypatch):
-    monkeypatch.setattr(compiler, "_MOST_CACHED_BYTES", 25)
+    monkeypatch.setattr(disk_cache, "_MOST_CACHED_BYTES", 25)
     for age in range(4):
         (path := default_cache / f"{age}-cache").write_bytes(b"0123456789")
         os.utime(path, (100 - age, 100 - age))
-    compiler.cache_compilations()
+    disk_cache.cache_compilations()
     assert sorted(path.name for path in default_cache.glob("*-cache")) == ["0-cache", "1-cache"]
 
 
@@ -96,7 +96,7 @@ def test_only_entries_that_are_known_to_be_damaged_are_deleted(default_cache):
     others = {"zlib": zlib.compress(b"abc"), "zstd": bytes.fromhex("28b52ffd2003190000616263")}
     for name, data in {"whole": whole, "cut": whole[:-9], "empty": b"", **others}.items():
         (default_cache / f"{name}-cache").write_bytes(data)
-    compiler.cache_compilations()
+    disk_cache.cache_compilations()
     assert {path.name for path in default_cache.glob("*-cache")} == {
         "whole-cache",
         "zlib-cache",
