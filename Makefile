@@ -9,7 +9,7 @@ STUDIES = autoencoders contact communities long_signals own_language field_measu
 	large_semi_supervised large_obverter contrastive inheritance peers ring_game meta_parameters \
 	many_values noise irregular images
 
-.PHONY: demo test test-quick test-slow lint stamp check-cuda figures studies notebooks $(FIGURES) $(STUDIES)
+.PHONY: demo test test-quick test-slow test-numerics lint stamp check-cuda figures studies notebooks $(FIGURES) $(STUDIES)
 # Each script already uses every core.
 .NOTPARALLEL:
 
@@ -23,6 +23,11 @@ test-quick: $(VENV)/installed-dev
 
 test-slow: $(VENV)/installed-dev
 	$(PYTEST) -m slow
+
+# What another version of JAX is most likely to change.
+test-numerics: $(VENV)/installed-dev
+	$(PYTEST) -m 'not slow' tests/numerics tests/compiling tests/iterated/test_learning.py \
+		tests/iterated/test_encoding.py tests/store/test_identity.py tests/store/test_formats.py
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
