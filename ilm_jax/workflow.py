@@ -131,8 +131,8 @@ class FolderRun:
                     f"Another host's work is missing from {folder.path}: "
                     "check that all hosts share it, and run again."
                 )
-        for group, facts in zip(plan.groups, manifest.groups, strict=True):
-            group.add_baselines(facts)
+        for group, group_record in zip(plan.groups, manifest.groups, strict=True):
+            group.add_baselines(group_record)
         result = _results(plan, ledger)
         self._publish(result, manifest)
         team.meet()

@@ -150,7 +150,7 @@ class Chain(ChainSettings):
         rate = jnp.float32(0 if self.learning_rate is None else self.learning_rate)
         sizes = jax.tree.map(jnp.int32, self.sizes())
         syllabus = Syllabus(draws.key_words(key), taught, observed, sizes, rate, self.rate_decay)
-        pupil, losses = planning.tuned(self.learner().train, self)(pupil, syllabus)
+        pupil, losses = planning.for_all_pupils(self.learner().train, self)(pupil, syllabus)
         return pupil, {"loss": losses}
 
     # Agents.

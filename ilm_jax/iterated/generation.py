@@ -19,7 +19,7 @@ Languages = UInt32[Array, "agent meaning"]
 """Each agent's signal for each of some meanings."""
 
 # Each use of a measurement's key has a stream of its own.
-SAMPLE, PAIRS_OF_MEANINGS, SPEECH, COMMON_MEANINGS = range(4)
+SAMPLE, PAIRS_OF_MEANINGS, MEASURED_SPEECH, COMMON_MEANINGS = range(4)
 
 
 class ChainState(NamedTuple):
@@ -30,12 +30,12 @@ class ChainState(NamedTuple):
     """The generation before, which stability compares them with."""
     contact: dict[str, Array] | None = None
     """What generation 0 speaks, if that was drawn: two languages in contact, or a random one."""
-    spoken: "tuple[ChainState, Array] | None" = None
+    cached_languages: "tuple[ChainState, Array] | None" = None
     """While it is being measured, this very state and its `both_languages`, if they are already known."""
 
     def of_tutors(self) -> Self:
         """The state whose agents are this one's tutors."""
-        return self._replace(generation=self.generation - 1, agents=self.tutors, spoken=None)
+        return self._replace(generation=self.generation - 1, agents=self.tutors, cached_languages=None)
 
 
 class Generation(NamedTuple):
@@ -45,13 +45,15 @@ class Generation(NamedTuple):
     key: PRNGKeyArray
     state: ChainState
     meanings: UInt32[Array, "meaning"]
-    tutors: Languages
-    agents: Languages
+    tutor_signals: Languages
+    agent_signals: Languages
 
     def at(self, meanings: Array) -> Self:
         """The same generation, asked for other meanings."""
-        tutors, agents = both_languages(self.chain, self.key, self.state._replace(spoken=None), meanings)
-        return self._replace(meanings=meanings, tutors=tutors, agents=agents)
+        tutors, agents = both_languages(
+            self.chain, self.key, self.state._replace(cached_languages=None), meanings
+        )
+        return self._replace(meanings=meanings, tutor_signals=tutors, agent_signals=agents)
 
     def against_tutors(self, compare: Callable[..., Array], pupils: object) -> Array:
         """The mean of `compare(pupil)`, which has a row for each tutor, as often as each pupil hears each.
@@ -71,16 +73,18 @@ class Generation(NamedTuple):
 def both_languages(chain: "Chain", key: PRNGKeyArray, state: ChainState, meanings: Array) -> Array:
     """The tutors' languages, and then the agents'. One loop serves both, so that speech compiles once."""
 
-    if state.spoken and all(old is new for old, new in zip(state.spoken[0][:-1], state, strict=False)):
-        return state.spoken[1]
+    if state.cached_languages and all(
+        old is new for old, new in zip(state.cached_languages[0][:-1], state, strict=False)
+    ):
+        return state.cached_languages[1]
 
     def speak(speakers: ChainState) -> Languages:
-        return chain.signals(speakers, meanings, draws.substream(key, SPEECH, speakers.generation))
+        return chain.signals(speakers, meanings, draws.substream(key, MEASURED_SPEECH, speakers.generation))
 
     return lax.map(speak, tutors_and_agents(state))
 
 
 def tutors_and_agents(state: ChainState) -> ChainState:
     """Two states along a leading axis, which hold only what speaking needs."""
-    both = (one._replace(tutors={}, spoken=None) for one in (state.of_tutors(), state))
+    both = (one._replace(tutors={}, cached_languages=None) for one in (state.of_tutors(), state))
     return jax.tree.map(lambda *leaves: jnp.stack(leaves), *both)

@@ -47,7 +47,7 @@ OVERHEAR = Task("signal_autoencoder", ("decoder", "encoder"), "signals", "signal
 """The autoencoder the other way round: understand an overheard signal, and say it again."""
 
 
-class Pupil(NamedTuple):
+class Training(NamedTuple):
     """A pupil part of the way through its training."""
 
     weights: Agent
@@ -84,9 +84,9 @@ class Learner:
         """The trained agent, and each task's mean loss in each epoch: NaN past the pupil's own epochs."""
         optimizer = at_rate(self.optimizer, self.rate_schedule or syllabus.learning_rate)
         no_losses = {task.name: jnp.float32(0) for task in self.tasks}
-        pupil = Pupil(agent, {name: optimizer.init(weights) for name, weights in agent.items()}, no_losses)
+        pupil = Training(agent, {name: optimizer.init(weights) for name, weights in agent.items()}, no_losses)
 
-        def run_and_record(epoch: Array, so_far: tuple[Pupil, Array]) -> tuple[Pupil, Array]:
+        def run_and_record(epoch: Array, so_far: tuple[Training, Array]) -> tuple[Training, Array]:
             pupil = self.run_epoch(so_far[0], syllabus, epoch)
             totals = jnp.stack([pupil.losses[task.name] for task in self.tasks])
             log = set_row(so_far[1], epoch, totals, axis=1)
@@ -96,7 +96,7 @@ class Learner:
         pupil, log = repeat(syllabus.sizes.epochs, self.capacity.epochs, run_and_record, (pupil, log))
         return pupil.weights, divide(log, self._examples_in_an_epoch(syllabus.sizes)[:, None])
 
-    def run_epoch(self, pupil: Pupil, syllabus: Syllabus, epoch: Array) -> Pupil:
+    def run_epoch(self, pupil: Training, syllabus: Syllabus, epoch: Array) -> Training:
         """One pass over B. After each of its pairs come r steps on examples from A."""
         sizes, size, rate = syllabus.sizes, self.batch_size, syllabus.rate_in(epoch)
         orders = [
@@ -104,7 +104,7 @@ class Learner:
             for copy in range(len(self.supervised))
         ]
 
-        def run_iteration(iteration: Array, pupil: Pupil) -> Pupil:
+        def run_iteration(iteration: Array, pupil: Training) -> Training:
             for task, order in zip(self.supervised, orders, strict=True):
                 batch = lessons.batch_at(order, iteration, size, sizes.pairs)
                 pupil = self.learn(task, pupil, batch, rate, syllabus.dropout_key(epoch, iteration, 0))
@@ -112,7 +112,7 @@ class Learner:
                 return pupil
             drawn = lessons.autoencoder_draws(syllabus, epoch, iteration, self.capacity.auto_steps * size)
 
-            def autoencode(step: Array, pupil: Pupil) -> Pupil:
+            def autoencode(step: Array, pupil: Training) -> Training:
                 batch, key = (
                     lessons.batch_at(drawn, step, size),
                     syllabus.dropout_key(epoch, iteration, 1 + step),
@@ -125,7 +125,7 @@ class Learner:
 
         return repeat(self._iterations(sizes), self._iterations(self.capacity), run_iteration, pupil)
 
-    def learn(self, task: Task, pupil: Pupil, batch: Batch, rate: Array, key: PRNGKeyArray) -> Pupil:
+    def learn(self, task: Task, pupil: Training, batch: Batch, rate: Array, key: PRNGKeyArray) -> Training:
         """One step of gradient descent, on one example or the mean of a few."""
         keys = jax.random.split(jax.random.fold_in(key, self.tasks.index(task)), self.batch_size)
 
@@ -142,7 +142,7 @@ class Learner:
             updates, states[name] = optimizer.update(gradient, states[name], weights[name])
             weights[name] = optax.apply_updates(weights[name], updates)
         total = pupil.losses[task.name] + (loss * batch.count).astype(jnp.float32)
-        return Pupil(weights, states, pupil.losses | {task.name: total})
+        return Training(weights, states, pupil.losses | {task.name: total})
 
     def loss(self, task: Task, agent: Agent, pair: Pairs, key: PRNGKeyArray) -> Array:
         """The task's loss on one example."""

@@ -18,7 +18,7 @@ from ilm_jax.iterated import measures
 from ilm_jax.iterated.checks.step_checks import CheckedSteps
 from ilm_jax.iterated.fast.counting import count_pairs
 from ilm_jax.iterated.fast.tables import every_code, through_table
-from ilm_jax.iterated.generation import SAMPLE, SPEECH, ChainState, Generation, both_languages
+from ilm_jax.iterated.generation import MEASURED_SPEECH, SAMPLE, ChainState, Generation, both_languages
 from ilm_jax.iterated.networks import Agent
 from ilm_jax.iterated.variants import communities, field_measures, frequencies, history, origins
 from ilm_jax.numerics import draws
@@ -51,13 +51,17 @@ def measured_meanings(chain: "Chain", key: PRNGKeyArray) -> UInt32[Array, "meani
 
 def structure(now: Generation) -> Measures:
     """Expressivity and compositionality: their means and, in a community, each agent's."""
-    by_agent = map_rows(functools.partial(_structure_of, now.chain, now.meanings), now.agents)
+    by_agent = map_rows(functools.partial(_structure_of, now.chain, now.meanings), now.agent_signals)
     means = {f"raw_{name}": values.mean() for name, values in by_agent.items()}
     return means | {f"raw_agent_{name}": values for name, values in by_agent.items() if now.chain.agents > 1}
 
 
 def stability(now: Generation) -> Measures:
-    return {"raw_stability": now.against_tutors(lambda own: measures.stability(now.tutors, own), now.agents)}
+    return {
+        "raw_stability": now.against_tutors(
+            lambda own: measures.stability(now.tutor_signals, own), now.agent_signals
+        )
+    }
 
 
 def intelligibility(now: Generation) -> Measures:
@@ -66,7 +70,7 @@ def intelligibility(now: Generation) -> Measures:
         return {"intelligibility": jnp.float32(jnp.nan)}
     return {
         "intelligibility": now.against_tutors(
-            lambda pupil: _recovered(now, pupil, now.tutors), now.state.agents
+            lambda pupil: _recovered(now, pupil, now.tutor_signals), now.state.agents
         )
     }
 
@@ -75,7 +79,7 @@ def round_trip(now: Generation) -> Measures:
     """Eq. 8 for an agent's own signals. It stands in for expressivity, which a sample cannot estimate."""
     if not (now.chain.measure_sample and now.chain.can_understand()):
         return {}
-    mean = map_rows(functools.partial(_recovered, now), now.state.agents, now.agents).mean()
+    mean = map_rows(functools.partial(_recovered, now), now.state.agents, now.agent_signals).mean()
     # A given first language has no decoder of its own.
     return {
         "round_trip": jnp.where((now.state.generation > 0) | (now.chain.initial == "naive"), mean, jnp.nan)
@@ -102,7 +106,7 @@ def naive_pair(chain: "Chain", pair: Array) -> Measures:
 
     def score(number: Array) -> tuple[Array, Measures]:
         agent = chain.naive_agent(draws.portable(key, number))
-        signals = CheckedSteps(chain).speak(draws.portable(key, number, SPEECH), agent, meanings)
+        signals = CheckedSteps(chain).speak(draws.portable(key, number, MEASURED_SPEECH), agent, meanings)
         return signals, _structure_of(chain, meanings, signals)
 
     (first, second), scores = lax.map(score, jnp.arange(1, 3))

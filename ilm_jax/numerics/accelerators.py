@@ -30,7 +30,7 @@ def _in_kernel(
     graph: Graph, operands: Sequence[Array], varies: Sequence[bool], interpret: bool
 ) -> list[Array]:
     """Each loop inside an outermost one becomes a Pallas kernel, with a block of threads for each call."""
-    from ilm_jax.numerics.kernel import launch
+    from ilm_jax.numerics.gpu_kernel import launch
 
     outer_loop = functools.partial(_fixed_loop, inner_loop=functools.partial(launch, interpret=interpret))
     return _each_call(graph, operands, varies, outer_loop)

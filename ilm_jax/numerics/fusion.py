@@ -58,7 +58,7 @@ mlir.register_lowering(_stored, mlir.lower_fun(lax.optimization_barrier, multipl
 mlir.register_lowering(_stored, mlir.lower_fun(_divided_by_one, multiple_results=False), platform="cpu")
 
 
-def as_one_kernel(function: Callable[..., list[Array]], *operands: Array) -> list[Array]:
+def compiled_whole(function: Callable[..., list[Array]], *operands: Array) -> list[Array]:
     """Calls a function that XLA is asked to compile whole, loops and all.
 
     A training step is some twenty tiny kernels, and a CPU spends longer dispatching them than running them.

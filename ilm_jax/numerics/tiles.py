@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from ilm_jax.numerics.fusion import as_one_kernel, can_compile_whole
+from ilm_jax.numerics.fusion import can_compile_whole, compiled_whole
 from ilm_jax.numerics.graphs import Graph
 from ilm_jax.numerics.lanes import Lanes, rounds_alike_at_any_width, shared
 from ilm_jax.numerics.primitives import transformation
@@ -34,13 +34,13 @@ def in_tiles(graph: Graph, operands: Sequence[Array], varies: Sequence[bool]) ->
     def run_tile(tile: list[Array]) -> list[Array]:
         rest = iter(tile)
         inputs = [next(rest) if is_own else shared(x) for x, is_own in zip(operands, varies, strict=True)]
-        return as_one_kernel(lambda *inputs: Lanes(width).results(graph, inputs), *inputs)
+        return compiled_whole(lambda *inputs: Lanes(width).results(graph, inputs), *inputs)
 
     results = lax.map(run_tile, list(map(as_tiles, own)))
     return [jnp.moveaxis(x, -1, 1).reshape(len(x) * width, *x.shape[1:-1])[:calls] for x in results]
 
 
-def _in_lanes(graph: Graph, operands: Sequence[Array], varies: Sequence[bool]) -> list[Array]:
+def _in_one_tile(graph: Graph, operands: Sequence[Array], varies: Sequence[bool]) -> list[Array]:
     """For an accelerator: all the calls at once."""
     inputs = [
         jnp.moveaxis(x, 0, -1) if is_own else shared(x) for x, is_own in zip(operands, varies, strict=True)
@@ -49,4 +49,4 @@ def _in_lanes(graph: Graph, operands: Sequence[Array], varies: Sequence[bool]) -
     return [jnp.moveaxis(x, -1, 0) for x in lanes.results(graph, inputs)]
 
 
-in_lanes = transformation(_in_lanes, rounds_alike_at_any_width)
+in_one_tile = transformation(_in_one_tile, rounds_alike_at_any_width)

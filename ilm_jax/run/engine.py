@@ -37,9 +37,14 @@ class Outcome(NamedTuple):
 
 class Engine:
     def __init__(
-        self, group: PointGroup, facts: GroupRecord, shape: BatchShape, request: Request, helpers: Executor
+        self,
+        group: PointGroup,
+        group_record: GroupRecord,
+        shape: BatchShape,
+        request: Request,
+        helpers: Executor,
     ):
-        self.group, self.facts, self.shape, self.request = group, facts, shape, request
+        self.group, self.group_record, self.shape, self.request = group, group_record, shape, request
         self.labels = {name: recorded.labels for name, recorded in group.summary.record.items()}
         self._goal = request.goal if request.goal in self.labels else None
         self._helpers = helpers
@@ -54,7 +59,9 @@ class Engine:
             # A command may find both on disk, and need no trace.
             self._traced = None if command_cache.is_open() else self.group.traced()
             # On the other cores, while the main program compiles.
-            self._baselines = self._helpers.submit(self.group.add_baselines, self.facts, self._helpers.map)
+            self._baselines = self._helpers.submit(
+                self.group.add_baselines, self.group_record, self._helpers.map
+            )
 
     @property
     def is_compiling(self) -> bool:
@@ -77,7 +84,7 @@ class Engine:
             guards.raise_any(arrays.pop(), messages)
         reached = arrays.pop()
 
-        layout, count = self.facts.layout, len(lineages)
+        layout, count = self.group_record.layout, len(lineages)
         by_path = {leaf.path: array[:count] for leaf, array in zip(layout, arrays, strict=False)}
         records = dict(zip(sorted(self.labels), arrays[len(layout) :], strict=True))
         rows, members = np.nonzero(~np.isnan(records[DIVERGED]))
@@ -95,7 +102,9 @@ class Engine:
         places = np.searchsorted(self.group.points, points)
         keys = streams(self.request.seed, replicates.astype(np.int32))
         # The program is compiled before the baselines are known.
-        means = [self.facts.baselines.get(self.facts.baseline_keys[place], {}) for place in places]
+        means = [
+            self.group_record.baselines.get(self.group_record.baseline_keys[place], {}) for place in places
+        ]
         arrays: tuple[PyTree, ...] = (
             [leaf[places] for leaf in jax.tree.leaves(self.group.models)],
             keys._replace(seed_words=np.tile(keys.seed_words, (len(lanes), 1))),
@@ -103,7 +112,7 @@ class Engine:
                 name: np.array([one.get(name, np.nan) for one in means], np.float32)
                 for name in self.group.summary.baseline_names
             },
-            list(unpack(states[member], self.facts.layout).values()),
+            list(unpack(states[member], self.group_record.layout).values()),
             lanes < len(lineages),
         )
         start, stop, measured = np.array(

@@ -97,9 +97,13 @@ class PointGroup:
             return [""] * len(places)
         return [settings_digest(self._member(place), used) for place in places]
 
-    def add_baselines(self, facts: GroupRecord, mapper: Mapper = map) -> None:
+    def add_baselines(self, group_record: GroupRecord, mapper: Mapper = map) -> None:
         """Computes those that are still missing."""
-        missing = {key: place for place, key in enumerate(facts.baseline_keys) if key not in facts.baselines}
+        missing = {
+            key: place
+            for place, key in enumerate(group_record.baseline_keys)
+            if key not in group_record.baselines
+        }
         sampler = functools.cache(lambda: cast(Sampler, self.traced().sampler))
 
         def means(key: str, place: int) -> Means:
@@ -107,7 +111,9 @@ class PointGroup:
             return cached((digest, key), lambda: sampler().means(self._member(place), mapper))
 
         if self.summary.baseline_names:
-            facts.baselines = facts.baselines | {key: means(key, place) for key, place in missing.items()}
+            group_record.baselines = group_record.baselines | {
+                key: means(key, place) for key, place in missing.items()
+            }
 
     def _member(self, place: int) -> Model:
         return jax.tree.map(lambda leaf: leaf[place], self.models)

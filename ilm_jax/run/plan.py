@@ -78,7 +78,7 @@ def make_plan(scan: Scan, groups: list[PointGroup], ids: list[int]) -> Plan:
         shown=grid.shown,
         ids=ids,
         settings=dict(zip(ids, grid.settings, strict=True)),
-        groups=[_facts(group, ids) for group in groups],
+        groups=[_group_record(group, ids) for group in groups],
         variables=variables,
         coordinates=coordinates,
         environments=[environment(scan.machine)],
@@ -126,7 +126,7 @@ def environment(machine: Machine) -> dict[str, str]:
     return versions() | {"orbax_checkpoint_version": orbax, "device": machine.device.device_kind}
 
 
-def _facts(group: PointGroup, ids: list[int]) -> GroupRecord:
+def _group_record(group: PointGroup, ids: list[int]) -> GroupRecord:
     return GroupRecord(
         ids=[ids[point] for point in group.points],
         layout=group.summary.layout,

@@ -26,17 +26,17 @@ def resumed_plan(scan: Scan, old: Manifest, folder: Path) -> tuple[Plan, dict[st
     plan = make_plan(scan, groups, ids)
     manifest, (environment,) = plan.manifest, plan.manifest.environments
     for match in matcher.matches:
-        facts, stored = manifest.groups[match.group], match.stored
-        if sorted(leaf[:3] for leaf in facts.layout) != sorted(leaf[:3] for leaf in stored.layout):
+        group_record, stored = manifest.groups[match.group], match.stored
+        if sorted(leaf[:3] for leaf in group_record.layout) != sorted(leaf[:3] for leaf in stored.layout):
             raise refusal(folder, "a state of other shapes than the model now has")
-        facts.baselines = stored.baselines | facts.baselines
-        if facts.kernel != stored.kernel:
-            environment["kernel_change"] = f"{facts.kernel}, in place of {stored.kernel}"
+        group_record.baselines = stored.baselines | group_record.baselines
+        if group_record.kernel != stored.kernel:
+            environment["kernel_change"] = f"{group_record.kernel}, in place of {stored.kernel}"
 
     vouched = [*dict.fromkeys(match.difference for match in matcher.matches if match.difference)]
     for difference in vouched:
         tell(f"Going on as the same model, although {difference}. The results record it.")
-    replaced = [set(facts.ids) for facts in manifest.groups]
+    replaced = [set(group_record.ids) for group_record in manifest.groups]
     earlier = [identity for identity in old.past.identities if set(identity.ids) not in replaced]
     manifest.past = dataclasses.replace(
         old.past,

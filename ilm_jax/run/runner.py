@@ -37,7 +37,9 @@ def run(
     helpers = Threads(len(workers) + 1)
     pool = Threads(len(workers))
     parts = zip(plan.groups, plan.manifest.groups, plan.shapes, strict=True)
-    engines = [Engine(group, facts, shape, ledger.request, helpers) for group, facts, shape in parts]
+    engines = [
+        Engine(group, group_record, shape, ledger.request, helpers) for group, group_record, shape in parts
+    ]
     queue = Queue(ledger, engines, len(workers), team.host, team.size)
     idle = list(workers)
     running: dict[Future[Outcome], tuple[Job, object]] = {}

@@ -55,18 +55,18 @@ class Checkpoints:
         for _, path in _numbered(self._folder / HISTORY, ".npz"):
             if (arrays := self._read(path, _read_arrays)) is not None:
                 self._add_records(old_formats.missing_from_history(ledger.manifest) | arrays)
-        unbroken = np.logical_and.accumulate(ledger.recorded(), axis=1).sum(1)
-        ledger.reached = np.where(unbroken > 0, ledger.times[unbroken - 1], NOT_STARTED)
+        records_without_gap = np.logical_and.accumulate(ledger.recorded(), axis=1).sum(1)
+        ledger.reached = np.where(records_without_gap > 0, ledger.times[records_without_gap - 1], NOT_STARTED)
 
     def restore(self) -> None:
         ledger = self._ledger
         orbax()  # A broken installation must not pass for damage.
         self.read_history()
-        unbroken = ledger.records_by(ledger.reached)
+        records_without_gap = ledger.records_by(ledger.reached)
         ledger.reached[:] = NOT_STARTED
         for number, path in _numbered(self._folder):
             for saved in self._read(path, self._read_states) or []:
-                self._add_states(number, saved, unbroken)
+                self._add_states(number, saved, records_without_gap)
         ledger.forget_after(ledger.reached)
         self._saved = ledger.reached.copy()
         numbers = [path.name.partition(".")[0] for path in own_paths(self._folder)]
@@ -162,14 +162,14 @@ class Checkpoints:
             _require_readable(path)
             raise
 
-    def _add_states(self, number: int, saved: SavedStates, unbroken: np.ndarray) -> None:
+    def _add_states(self, number: int, saved: SavedStates, records_without_gap: np.ndarray) -> None:
         ledger, manifest = self._ledger, self._ledger.manifest
         lineages, usable = self._lineages(saved.point, saved.replicate)
         usable &= saved.time <= ledger.request.length
         # Another request, longer or shorter or wider, would start from these.
         wanted = np.isin(saved.point, np.array(list(manifest.settings), np.uint64))
         self._uses[number] += int((wanted & (~usable | np.isin(saved.time, manifest.past.lengths))).any())
-        usable &= (ledger.records_by(saved.time) <= unbroken[lineages]) & (
+        usable &= (ledger.records_by(saved.time) <= records_without_gap[lineages]) & (
             saved.time >= ledger.reached[lineages]
         )
         if not usable.any():

@@ -17,7 +17,7 @@ from ilm_jax.iterated.fast.tables import every_code
 from ilm_jax.iterated.spaces import Bits, Symbols
 from ilm_jax.iterated.variants import communities
 from ilm_jax.model import with_target
-from ilm_jax.numerics import draws, kernel
+from ilm_jax.numerics import draws, gpu_kernel
 from ilm_jax.run import groups, plan
 from ilm_jax.run.machine import Machine
 from tools.absent_gpu import lower_chunk, trace_chunk
@@ -90,10 +90,10 @@ def test_a_large_table_is_counted_alike_without_a_loop(monkeypatch):
 
 def simulate_as_on_a_gpu(model, sweep=None, **options):
     """The CPU runs the program and the batches that a GPU would get."""
-    placed, fused = groups.PointGroup.placed, kernel.launch
+    placed, fused = groups.PointGroup.placed, gpu_kernel.launch
     with pytest.MonkeyPatch.context() as patch:
         take_a_gpus_branches(patch)
-        patch.setattr(kernel, "launch", lambda *given, interpret: fused(*given, interpret=True))
+        patch.setattr(gpu_kernel, "launch", lambda *given, interpret: fused(*given, interpret=True))
         patch.setattr(Machine, "on_cpu", False)
         patch.setattr("ilm_jax.run.machine._FIXED_ACCELERATOR_WIDTH", 4)
         patch.setattr(plan, "make_group", lambda *given: groups.make_group(*given[:2], "gpu", given[3]))

@@ -14,7 +14,7 @@ from support import simulate
 import ilm_jax as ilm
 from ilm_jax.iterated.fast import kernel_choice
 from ilm_jax.iterated.networks import ACTIVATIONS
-from ilm_jax.numerics import kernel
+from ilm_jax.numerics import gpu_kernel
 from ilm_jax.numerics.accelerators import in_kernel
 from tools.absent_gpu import Accelerator, lower_chunk, trace_chunk
 from tools.check_cuda import Residual
@@ -69,11 +69,11 @@ def test_fifty_thousand_lineages_of_fig_7_are_one_batch():
 @pytest.fixture
 def pretend_gpu(monkeypatch):
     """A device that calls itself a GPU, on which the kernel is interpreted."""
-    launch = kernel.launch
+    launch = gpu_kernel.launch
     monkeypatch.setattr(jax, "default_device", lambda _: contextlib.nullcontext())
     monkeypatch.setattr(kernel_choice, "has_triton", lambda: True)
     monkeypatch.setattr(kernel_choice, "_verdicts", {})
-    monkeypatch.setattr(kernel, "launch", lambda loop, interpret: launch(loop, interpret=True))
+    monkeypatch.setattr(gpu_kernel, "launch", lambda loop, interpret: launch(loop, interpret=True))
     return Accelerator()
 
 

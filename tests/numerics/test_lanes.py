@@ -15,7 +15,7 @@ from ilm_jax.compiling.jaxprs import equations
 from ilm_jax.numerics import draws, fusion, lanes
 from ilm_jax.numerics.accelerators import in_kernel, side_by_side
 from ilm_jax.numerics.primitives import repeat
-from ilm_jax.numerics.tiles import in_lanes, in_tiles
+from ilm_jax.numerics.tiles import in_one_tile, in_tiles
 from ilm_jax.numerics.wide import one_at_a_time
 
 TABLE = np.linspace(-1, 1, 12, dtype=np.float32).reshape(4, 3)
@@ -183,7 +183,7 @@ def test_generated_programs_equal_vmap_and_round_alike_alone(seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3, 5))
 def test_generated_programs_equal_vmap_when_wide_or_on_an_accelerator(seed):
-    check_generated(seed, 6, [in_lanes, side_by_side, functools.partial(in_kernel, interpret=True)])
+    check_generated(seed, 6, [in_one_tile, side_by_side, functools.partial(in_kernel, interpret=True)])
     check_generated(seed, 70, [one_at_a_time])
 
 

@@ -28,7 +28,7 @@ OFTEN = "--checkpoint_seconds=0"
 
 
 @pytest.fixture(scope="module")
-def unbroken():
+def records_without_gap():
     return simulate(
         ilm.Obverter(),
         {"bottleneck": [40, 50]},
@@ -59,7 +59,7 @@ def wait_for_saves(count, out, *processes):
 
 @pytest.mark.tuned
 @pytest.mark.slow
-def test_kills_and_signals_lose_nothing(tmp_path, unbroken):
+def test_kills_and_signals_lose_nothing(tmp_path, records_without_gap):
     out = tmp_path / "run"
     command = [*CHAIN, OFTEN, f"--out={out}"]
 
@@ -72,7 +72,7 @@ def test_kills_and_signals_lose_nothing(tmp_path, unbroken):
         assert not partial.attrs["finished"] and 0 < partial["last_generation"].max() < GENERATIONS
         assert_same_numbers(
             partial["stability"],
-            unbroken["stability"].where(partial["generation"] <= partial["last_generation"]),
+            records_without_gap["stability"].where(partial["generation"] <= partial["last_generation"]),
         )
         assert "unfinished" in ilm.plot(partial).get_suptitle()
     finally:
@@ -95,7 +95,7 @@ def test_kills_and_signals_lose_nothing(tmp_path, unbroken):
     # Moved, by a relative path, and on three devices.
     out.rename(tmp_path / "moved")
     assert "Resuming" in finish(start("run", "--flagfile=moved/flags.txt", "--device_count=3", cwd=tmp_path))
-    assert_same_numbers(ilm.load(tmp_path / "moved"), unbroken)
+    assert_same_numbers(ilm.load(tmp_path / "moved"), records_without_gap)
     assert not any(tmp_path.rglob("*tmp*")) and not out.exists()
 
 
@@ -117,7 +117,7 @@ def test_a_killed_game_resumes_exactly(tmp_path):
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
 @pytest.mark.tuned
 @pytest.mark.slow
-def test_a_failed_write_is_reported_and_leaves_the_last_good_state(tmp_path, unbroken):
+def test_a_failed_write_is_reported_and_leaves_the_last_good_state(tmp_path, records_without_gap):
     command = [*CHAIN, f"--out={tmp_path}"]
     process = start(*command, OFTEN)
     wait_for_saves(3, tmp_path, process)
@@ -125,12 +125,12 @@ def test_a_failed_write_is_reported_and_leaves_the_last_good_state(tmp_path, unb
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (2000, 2000))
     assert "What was saved before is intact" in finish(process, 1)
     assert "Resuming" in finish(start(*command))
-    assert_same_numbers(ilm.load(tmp_path), unbroken)
+    assert_same_numbers(ilm.load(tmp_path), records_without_gap)
 
 
 @pytest.mark.tuned
 @pytest.mark.slow
-def test_two_hosts_share_a_scan_stop_together_and_resume_after_a_kill(tmp_path, unbroken):
+def test_two_hosts_share_a_scan_stop_together_and_resume_after_a_kill(tmp_path, records_without_gap):
     def start_hosts(*flags):
         with socket.create_server(("127.0.0.1", 0)) as spare:
             address = f"127.0.0.1:{spare.getsockname()[1]}"
@@ -169,7 +169,7 @@ def test_two_hosts_share_a_scan_stop_together_and_resume_after_a_kill(tmp_path, 
     finally:
         for host in hosts:
             host.kill()
-    assert_same_numbers(ilm.load(tmp_path), unbroken)
+    assert_same_numbers(ilm.load(tmp_path), records_without_gap)
 
 
 @pytest.mark.parametrize(("status", "calls"), [(143, "requeue 77\n"), (0, ""), (1, "")])

@@ -16,7 +16,7 @@ from ilm_jax.iterated.fast.kernel_choice import choose_kernel
 from ilm_jax.iterated.generation import ChainState, Languages, tutors_and_agents
 from ilm_jax.model import target_of
 from ilm_jax.numerics.accelerators import in_kernel, side_by_side
-from ilm_jax.numerics.tiles import TILE, in_lanes, in_tiles
+from ilm_jax.numerics.tiles import TILE, in_one_tile, in_tiles
 from ilm_jax.numerics.wide import one_at_a_time
 
 if TYPE_CHECKING:
@@ -29,14 +29,14 @@ _MOST_SIGNALS_IN_LANES = 2**15
 _LARGEST_MEMO = 2**20
 
 
-def tuned(train: Callable[..., Any], chain: "Chain") -> Callable[..., Any]:
+def for_all_pupils(train: Callable[..., Any], chain: "Chain") -> Callable[..., Any]:
     """The same function, transformed so that all the pupils of a `vmap` train together."""
     hardware = target_of(chain)
     if hardware.kernel == "pallas":
         return in_kernel(train, interpret=hardware.on_cpu)
     if hardware.on_cpu:
         return one_at_a_time(train) if is_wide(chain) else in_tiles(train)
-    return side_by_side(train) if is_wide(chain) else in_lanes(train)
+    return side_by_side(train) if is_wide(chain) else in_one_tile(train)
 
 
 def is_wide(chain: "Chain") -> bool:
@@ -84,7 +84,7 @@ def _attach_languages(chain: "Chain", state: ChainState, memo: _LastSpoken) -> t
         return lax.cond(is_known, lambda: memo.languages, lambda: speak(key, speakers))
 
     languages = lax.map(languages_of, both)
-    return state._replace(spoken=(state, languages)), _LastSpoken(_flat(agents), languages[1])
+    return state._replace(cached_languages=(state, languages)), _LastSpoken(_flat(agents), languages[1])
 
 
 def _flat(speakers: ChainState) -> Array:

@@ -89,7 +89,7 @@ def for_each_pupil(
 
 
 def agreement(now: Generation) -> Measures:
-    return community_measures(now.agents, now.chain.communities) if now.chain.agents > 1 else {}
+    return community_measures(now.agent_signals, now.chain.communities) if now.chain.agents > 1 else {}
 
 
 def community_measures(languages: Languages, communities: int) -> Measures:

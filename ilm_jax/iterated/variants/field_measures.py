@@ -149,4 +149,4 @@ def of_generation(now: Generation) -> Measures:
             "simple_compositionality": measures.simple_compositionality(counts),
         }
 
-    return {name: values.mean() for name, values in map_rows(of_language, now.agents).items()}
+    return {name: values.mean() for name, values in map_rows(of_language, now.agent_signals).items()}

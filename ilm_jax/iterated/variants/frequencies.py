@@ -125,6 +125,6 @@ def weighted_stability(now: Generation) -> Measures:
         weights = frequencies.weights(now.meanings)
 
     def agreement(own: Array) -> Array:
-        return 1 - ((own[None] != now.tutors) * weights[None]).sum(1) / weights.sum()
+        return 1 - ((own[None] != now.tutor_signals) * weights[None]).sum(1) / weights.sum()
 
-    return {"weighted_stability": now.against_tutors(agreement, now.agents)}
+    return {"weighted_stability": now.against_tutors(agreement, now.agent_signals)}

@@ -38,6 +38,10 @@ def languages(now: Generation) -> Measures:
         return {}
     now = now.at(every_code(now.chain.meaning_space)) if now.chain.measure_sample else now
     return {
-        "language": now.agents.astype(jnp.uint16 if now.chain.signal_space.size <= 2**16 else jnp.uint32),
-        "meaning_stability": now.against_tutors(lambda own: own[None] == now.tutors, now.agents),
+        "language": now.agent_signals.astype(
+            jnp.uint16 if now.chain.signal_space.size <= 2**16 else jnp.uint32
+        ),
+        "meaning_stability": now.against_tutors(
+            lambda own: own[None] == now.tutor_signals, now.agent_signals
+        ),
     }

@@ -71,7 +71,7 @@ def similarities(now: Generation) -> Measures:
     if now.chain.initial != "contact":
         return {}
     a, b = (
-        measures.stability(now.agents, parent).mean()
+        measures.stability(now.agent_signals, parent).mean()
         for parent in _parents(now.chain, now.state, now.meanings)
     )
     return {"similarity_a": a, "similarity_b": b}
