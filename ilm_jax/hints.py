@@ -58,7 +58,7 @@ def _only_xla(model: object, device: object, requested: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Hints:
-    """What `Model.hints` returns: ways to run faster, which change no result.
+    """What `Model.hints` returns: ways to run faster. Only the choice of a kernel may change the rounding.
 
     Change some of a parent's with `dataclasses.replace`. Points that share their static settings share
     their hints, apart from `cost`. So a hint that is a function must read the settings from its first

@@ -1,4 +1,4 @@
-"""The protocol between a model and the driver that scans, checkpoints and distributes it."""
+"""The protocol between a model and the driver, `simulate`, which scans, checkpoints and distributes it."""
 
 import dataclasses
 import functools
@@ -34,7 +34,7 @@ class Target(NamedTuple):
     platform: str | None = None
     kernel: str = "xla"
     padding: Hashable = None
-    """The array sizes that a batch shares. It is None until the model has been stacked."""
+    """What `stack` found that a batch shares, such as its arrays' lengths. Until then it is None."""
     is_resolved: bool = False
 
     @property

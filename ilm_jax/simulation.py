@@ -1,4 +1,8 @@
-"""The one call that runs a scan."""
+"""The one call that runs a scan. It, `workflow.py` and `run/` are together called the driver.
+
+A generation: `workflow` -> `runner.run` -> `Engine.run` -> `chunk.advance` -> the model's `step`.
+A resumed run: `FolderRun._resume` -> `resumed_plan` -> `Matcher` -> `Checkpoints.restore`.
+"""
 
 import os
 import signal
@@ -55,7 +59,7 @@ def simulate(
         steps: The length of a game: 10,000.
         seed: With the replicate's number, it fixes a lineage's random stream.
         measure_every: The time between measurements. The first and last times are always measured.
-        stop_at_xcs: Stop each lineage at its first measured XCS generation.
+        stop_at_xcs: Stop each lineage once it is measured as expressive, compositional and stable (XCS).
         out: A folder for results and checkpoints. The same call resumes it, and a larger one extends it.
         overwrite: Replace the run in `out`.
         same_model: Go on with the run in `out` although its code is not known to be the same.

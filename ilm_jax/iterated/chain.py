@@ -3,8 +3,9 @@
 Each step of a generation is a method that a subclass can override alone. `learning.py` has the training,
 `scoring.py` the measures, and `models.py` the paper's three models.
 
-The sizes of B and A are traced, so that one program serves a whole scan. Their arrays therefore have the
-fixed lengths in `self.capacity`, and only their first places count.
+B is the set of pairs that a tutor teaches, and A the set of meanings for the autoencoder. Their sizes are
+inputs of the compiled program, so that one serves a whole scan. Their arrays therefore have the fixed
+lengths in `self.capacity`, and only their first places count.
 """
 
 import functools
@@ -81,10 +82,8 @@ class Chain(ChainSettings):
     @compiled
     def teach(self, key: PRNGKeyArray, state: ChainState, pupils: Agent) -> tuple[Agent, Measures]:
         """The agents in `state` teach a generation of pupils. Diagnostics are means over the pupils."""
-        keys, say = (
-            self.agents_keys(key),
-            functools.partial(self.signals, state, key=draws.substream(key, 0, SPEECH)),
-        )
+        keys = self.agents_keys(key)
+        say = functools.partial(self.signals, state, key=draws.substream(key, 0, SPEECH))
         taught, observed = communities.for_each_pupil(self, self.draw_lesson, keys, say)
 
         def train(key: PRNGKeyArray, pupil: Agent, taught: Pairs, observed: Pairs) -> tuple[Agent, Measures]:
@@ -103,7 +102,7 @@ class Chain(ChainSettings):
             return steps.transmit(draws.portable(key, CHANNEL, purpose), spoken)
 
         meanings = steps.choose_meanings(draws.portable(key, TAUGHT))
-        seen, overheard = meanings[:1], None
+        seen, overheard = meanings[:1], None  # Placeholders, for a model with no autoencoder.
         if self.unsupervised_tasks():
             seen = steps.choose_observations(draws.portable(key, OBSERVED), meanings)
         if any("signals" in (task.source, task.target) for task in self.unsupervised_tasks()):
@@ -150,6 +149,7 @@ class Chain(ChainSettings):
         rate = jnp.float32(0 if self.learning_rate is None else self.learning_rate)
         sizes = jax.tree.map(jnp.int32, self.sizes())
         syllabus = Syllabus(draws.key_words(key), taught, observed, sizes, rate, self.rate_decay)
+        # This is Learner.train, run at once for all the pupils of the enclosing vmaps.
         pupil, losses = planning.for_all_pupils(self.learner().train, self)(pupil, syllabus)
         return pupil, {"loss": losses}
 

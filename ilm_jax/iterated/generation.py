@@ -31,7 +31,7 @@ class ChainState(NamedTuple):
     contact: dict[str, Array] | None = None
     """What generation 0 speaks, if that was drawn: two languages in contact, or a random one."""
     cached_languages: "tuple[ChainState, Array] | None" = None
-    """While it is being measured, this very state and its `both_languages`, if they are already known."""
+    """(state, `both_languages`), if `fast/` knows those. It is ignored once another field is replaced."""
 
     def of_tutors(self) -> Self:
         """The state whose agents are this one's tutors."""

@@ -1,6 +1,7 @@
 """How a pupil learns: gradient descent on its tasks.
 
-This is the only training code. It is written for one pupil, and `fast/` runs it for many.
+This is the only training code. It is written for one pupil, and `numerics/` runs it for many: on a CPU,
+usually through `tiles.py`.
 """
 
 import dataclasses
@@ -48,7 +49,7 @@ OVERHEAR = Task("signal_autoencoder", ("decoder", "encoder"), "signals", "signal
 
 
 class Training(NamedTuple):
-    """A pupil part of the way through its training."""
+    """The state of a pupil's training, part of the way through."""
 
     weights: Agent
     optimizer_states: dict[str, optax.OptState]

@@ -11,6 +11,9 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, UInt32
 from ilm_jax.numerics import draws
 from ilm_jax.numerics.folds import take
 
+AUTO_RATIO, AUTO_STEPS = 3, 20
+"""The paper's |A| / |B| and r."""
+
 # Orders take the even labels of a pupil's stream, and the autoencoder's draws the odd ones.
 _ORDER, _AUTOENCODER, _DROPOUT = 0, 1, np.uint32(2**32 - 1)
 
@@ -40,7 +43,7 @@ class Sizes(NamedTuple):
 
 
 class Syllabus(NamedTuple):
-    """All that one pupil's training depends on, beside its first weights."""
+    """One pupil's lesson, B and A, with the sizes, the rate and the key that it needs to train on it."""
 
     key_words: UInt32[Array, "2"]
     taught: Pairs

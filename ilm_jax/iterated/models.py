@@ -7,6 +7,7 @@ from jaxtyping import Array, PRNGKeyArray
 from ilm_jax.iterated.chain import Chain
 from ilm_jax.iterated.checks import setting_checks
 from ilm_jax.iterated.learning import DECODE, DESCRIBE, ENCODE, OVERHEAR, Task
+from ilm_jax.iterated.lessons import AUTO_STEPS
 from ilm_jax.numerics import draws
 from ilm_jax.settings.declaring import setting
 
@@ -43,7 +44,7 @@ class SemiSupervised(Chain):
     auto_ratio: float | None = setting(
         None, "The size of A as a multiple of the bottleneck, capped at the number of meanings. Default: 3."
     )
-    auto_steps: int = setting(20, "Autoencoder steps for each supervised pair: the paper's r.")
+    auto_steps: int = setting(AUTO_STEPS, "Autoencoder steps for each supervised pair: the paper's r.")
     autoencoder: str = setting("meaning", "What it reproduces: meaning, signal, both or none.", static=True)
     auto_signals: str = setting(
         "tutor", "Where the signal autoencoder's signals come from: tutor or uniform.", static=True

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from ilm_jax.iterated.chain import Chain
 
 XCS = ("expressivity", "compositionality", "stability")
+"""A language is XCS if all three of these, once corrected, pass a threshold."""
 DIMS: dict[str, tuple[str, ...]] = {
     f"{raw}agent_{name}": ("agent",) for raw in ("", "raw_") for name in XCS[:2]
 }

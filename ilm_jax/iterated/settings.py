@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike
 
 from ilm_jax.iterated.checks import part_checks, setting_checks, step_checks
 from ilm_jax.iterated.learning import Learner, Task
-from ilm_jax.iterated.lessons import Sizes
+from ilm_jax.iterated.lessons import AUTO_RATIO, AUTO_STEPS, Sizes
 from ilm_jax.iterated.networks import ACTIVATIONS, MLP, Activation, Network
 from ilm_jax.iterated.objectives import LOSSES, OPTIMIZERS, Loss, Optimizer
 from ilm_jax.iterated.spaces import Space, Symbols, strings
@@ -182,9 +182,9 @@ class ChainSettings(Model):
             most = _where(
                 self.draws_by_frequency(), setting_checks.MOST_EXAMPLES, setting_checks.most_distinct(self)
             )
-            auto_size = _where(3 * self.bottleneck < most, 3 * self.bottleneck, most)
+            auto_size = _where(AUTO_RATIO * self.bottleneck < most, AUTO_RATIO * self.bottleneck, most)
         auto_size = _where(self.observes_what_is_taught(), self.bottleneck, auto_size)
-        return Sizes(self.bottleneck, self.epochs, auto_size, getattr(self, "auto_steps", 20))
+        return Sizes(self.bottleneck, self.epochs, auto_size, getattr(self, "auto_steps", AUTO_STEPS))
 
     def observes_what_is_taught(self) -> ArrayLike:
         auto_size = getattr(self, "auto_size", None)

@@ -37,7 +37,7 @@ def never(x: Array) -> Array:
 
 
 def stored(x: Array) -> Array:
-    """x, computed once however often it is read."""
+    """`folds.computed_once`, for use inside a loop that is compiled whole."""
     return _stored.bind(x) if jnp.issubdtype(x.dtype, jnp.number) else x
 
 

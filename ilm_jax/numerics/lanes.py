@@ -69,10 +69,10 @@ def shared(array: Any) -> Any:
 
 
 class Lanes:
-    """Evaluates graphs over so many lanes.
+    """Evaluates graphs over `width` lanes.
 
-    Inside a loop, `active` says which lanes still have turns to take, and `zero` is a 0 in each lane that
-    the compilers cannot see to be one.
+    Inside a loop, `active` says which lanes still have turns to take, and `zero` is -0.0 in each lane. It is
+    computed as the program runs, so that the compiler cannot remove it: see `_rounded_apart`.
     """
 
     def __init__(
@@ -242,7 +242,7 @@ def _last_use(weights: Value, readers: Mapping[Value, list[Operation]]) -> Any:
 
 
 def _where_to_hold(body: Graph, state: list[Value]) -> tuple[dict[Value, Value], set[int]]:
-    """Lanes that have had their turns must keep their state. This is cheapest where each part is computed.
+    """A lane whose loop has ended must keep its state. It is cheapest to choose as each new value is made.
 
     Returns those values, each with the input that it replaces, and the places of any other parts.
     """

@@ -12,9 +12,9 @@ from ilm_jax.numerics.lanes import Lanes, rounds_alike_at_any_width, shared
 from ilm_jax.numerics.primitives import transformation
 
 TILE = 16
-"""The lanes of one vector register of float32."""
+"""Calls that run together. 16 float32s fill one AVX-512 register, or two AVX2 ones."""
 _MOST_ALONE = 2
-"""So few calls are quicker one at a time, with a layer's units in the register."""
+"""With at most this many calls, or pupils, one at a time is quicker: a layer's units fill the register."""
 
 
 @transformation

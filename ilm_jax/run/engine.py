@@ -80,6 +80,7 @@ class Engine:
         started = time.perf_counter()
         arrays = jax.device_get(self._programs[device](*inputs))
         seconds = time.perf_counter() - started
+        # The arrays are the states, the records by name, the times reached, and any failed checks.
         if messages := self.group.summary.messages:
             guards.raise_any(arrays.pop(), messages)
         reached = arrays.pop()

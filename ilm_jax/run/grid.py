@@ -44,6 +44,11 @@ class Axis(NamedTuple):
 
 @dataclasses.dataclass
 class Grid:
+    """A *cell* is one combination of the swept values, and a *point* is a distinct, resolved model.
+
+    A *group* is the points that share a compiled program. A *lineage* is one replicate of a point.
+    """
+
     base: Model
     axes: dict[str, Axis]
     derived: dict[str, Callable[..., Any]]

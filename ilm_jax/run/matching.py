@@ -32,12 +32,14 @@ class Match(NamedTuple):
 
 def refusal(folder: Path, what: str) -> FolderError:
     return FolderError(
-        f"{folder} holds a run with {what}. Restore it, choose another `out`, "
+        f"{folder} holds a run with {what}. Go back to that, choose another `out`, "
         "or replace the run with `overwrite`."
     )
 
 
 class Matcher:
+    """Making one matches every stored group, or raises FolderError if the run cannot go on."""
+
     def __init__(self, old: Manifest, scan: Scan, groups: list[PointGroup], folder: Path):
         self._old, self._grid, self._groups, self._folder = old, scan.grid, groups, folder
         self._same_model, self._required = scan.same_model, set(old.past.required_ids)
@@ -46,7 +48,7 @@ class Matcher:
         self.matches: list[Match] = []
         self.set_aside: list[GroupRecord] = []
         """The stored points that this scan does not have."""
-        # Finished points choose first, so that an abandoned namesake cannot take their place.
+        # Required points go first, so that a set-aside point with equal settings cannot take their match.
         every = [*old.groups, *old.past.set_aside]
         for stored in sorted(every, key=lambda group: self._required.isdisjoint(group.ids)):
             match = self._match(stored)
@@ -57,6 +59,11 @@ class Matcher:
                 self.set_aside.append(dataclasses.replace(stored, ids=rest, baseline_keys=[], attachments={}))
 
     def _match(self, stored: GroupRecord) -> Match | None:
+        """The new group with this stored group's settings and code.
+
+        If the code is in doubt, `same_model` accepts it. Otherwise required points raise, and the rest have
+        no match.
+        """
         required = [point for point in stored.ids if point in self._required]
         options = []
         for number in range(len(self._groups)):
@@ -64,7 +71,7 @@ class Matcher:
                 found = {self._find(point, number): point for point in stored.ids}
                 if points := {point: now for now, point in found.items() if now is not None}:
                     options.append((number, points))
-        # Only code tells these apart. If the digests cannot, its names and its labels in the sweep must.
+        # These groups differ only in code. Try first those whose functions' names and labels are unchanged.
         if len(options) > 1:
             options.sort(key=lambda one: (len(self._renamed(stored, one[0])), self._is_relabelled(one[1])))
         unsure = []
@@ -118,7 +125,7 @@ class Matcher:
         }
 
     def _may_be_the_same(self, stored: GroupRecord, group: int, is_sole: bool) -> bool:
-        """Whether `same_model` can be taken to mean this group. It cannot choose among other names."""
+        """True if this is the only candidate, or if its functions and classes have kept their names."""
         names = self._renamed(stored, group).values()
         return is_sole or all(len({re.split(r"[ (]", name)[0] for name in pair}) == 1 for pair in names)
 

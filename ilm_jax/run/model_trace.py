@@ -23,7 +23,7 @@ from ilm_jax.store.states import StateLayout, layout_of
 
 
 class ModelTrace(NamedTuple):
-    """The first argument of each is the model's traced settings."""
+    """Each first takes the model, with arrays for its settings that are not static."""
 
     init: Traced
     """(settings, streams) -> state"""

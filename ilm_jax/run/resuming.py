@@ -44,7 +44,8 @@ def resumed_plan(scan: Scan, old: Manifest, folder: Path) -> tuple[Plan, dict[st
         same_model=old.past.same_model + vouched,
         set_aside=matcher.set_aside,
         lengths=sorted({*old.past.lengths, scan.request.length}),
-        next_id=old.past.next_id + len(ids) * (len(known) < len(ids)),
+        # A new point took next_id plus its number, so that whole range is used up.
+        next_id=old.past.next_id + (len(ids) if len(known) < len(ids) else 0),
     )
     manifest.environments = old.environments
     manifest.settings |= {point: old.settings[point] for group in matcher.set_aside for point in group.ids}
@@ -59,7 +60,7 @@ def note_environment(manifest: Manifest, environment: dict[str, str]) -> None:
     ]:
         manifest.environments = [*manifest.environments, environment]
         tell(
-            f"Since this run began, {'; '.join(changes)}. "
+            f"Since this run last did any work, {'; '.join(changes)}. "
             "The results record it; rounding may differ from here on."
         )
 

@@ -46,6 +46,7 @@ class Checkpoints:
         self._holders = np.full((len(ledger.reached), 2), _NONE)
         """The two newest saves that hold each lineage's state."""
         self._uses: Counter[int] = Counter()
+        """How many reasons there are to keep each save. At 0 it is deleted."""
         self._next = 1 + host
         self._damaged: list[Path] = []
 
@@ -59,6 +60,7 @@ class Checkpoints:
         ledger.reached = np.where(records_without_gap > 0, ledger.times[records_without_gap - 1], NOT_STARTED)
 
     def restore(self) -> None:
+        """Loads each lineage's newest state that has no gap in its records, and drops any later records."""
         ledger = self._ledger
         orbax()  # A broken installation must not pass for damage.
         self.read_history()
@@ -166,7 +168,7 @@ class Checkpoints:
         ledger, manifest = self._ledger, self._ledger.manifest
         lineages, usable = self._lineages(saved.point, saved.replicate)
         usable &= saved.time <= ledger.request.length
-        # Another request, longer or shorter or wider, would start from these.
+        # Keep a save that holds states which this request cannot use, or the last states of any request.
         wanted = np.isin(saved.point, np.array(list(manifest.settings), np.uint64))
         self._uses[number] += int((wanted & (~usable | np.isin(saved.time, manifest.past.lengths))).any())
         usable &= (ledger.records_by(saved.time) <= records_without_gap[lineages]) & (
@@ -208,11 +210,12 @@ class Checkpoints:
             if isinstance(error, OSError) and error.errno in _PASSING_ERRORS:
                 raise FolderError(
                     f"Cannot read {path}: {error.strerror}. Put that right, "
-                    "or delete it to fall back to the save before."
+                    "or delete it, and lose the work that it holds and any that followed from that."
                 ) from None
             cause = (str(error) or type(error).__name__).splitlines()[0][:80]
             warnings.warn(
-                f"The checkpoint {path} is damaged ({cause}): falling back to the one before.",
+                f"The checkpoint {path} is damaged ({cause}). Its lineages go back to their last whole save "
+                "before it, or else to the start.",
                 IlmWarning,
                 stacklevel=2,
             )

@@ -1,6 +1,7 @@
 """The one rule by which two runs are known to be of the same model, for resuming and for pooling.
 
-Either their traces have equal digests, or both are of a built-in model in an unedited release.
+Equal digests mean the same model. So does a built-in model of unedited releases on both sides, unless the
+digests differ and no change of release, library, platform, kernel or scan explains it.
 """
 
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ class Identity:
 
     ids: list[int]
     digests: dict[str, str]
-    """Of each traced function. That of the "stack" is of the numbers that the points gave them."""
+    """One for each traced function, and under "stack" one of the numeric settings that those read."""
     platform: str
     kernel: str
     versions: dict[str, str]

@@ -104,8 +104,9 @@ class RequestHistory:
     next_id: int = 0
     """An id is never used twice, so that saves cannot pass to another point."""
     results_key: str = ""
+    """The `results_key()` of the request that wrote results.nc."""
     results_scan_id: str = ""
-    """This and the key are those of the request that results.nc answers."""
+    """Its `scan_id()`."""
     table_checksum: str = ""
     old_saves: dict[str, Any] = field(default_factory=dict)
     """What `old_formats` needs to read the saves that earlier releases left."""

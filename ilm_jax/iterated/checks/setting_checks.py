@@ -13,6 +13,7 @@ import numpy as np
 import optax
 
 from ilm_jax.errors import SettingError
+from ilm_jax.iterated.lessons import AUTO_RATIO
 from ilm_jax.iterated.networks import ACTIVATIONS
 from ilm_jax.iterated.objectives import LOSSES, OPTIMIZERS
 from ilm_jax.iterated.variants.communities import CONTACTS
@@ -308,7 +309,7 @@ def _autoencoder_sizes(chain: "SemiSupervised") -> Settled:
     if size is not None and chain.auto_ratio is not None:
         raise SettingError("`auto_size` and `auto_ratio` both set the size of A: give only one.")
     if size is None:
-        size = real("auto_ratio", or_default(chain.auto_ratio, 3), 0, above=True) * chain.bottleneck
+        size = real("auto_ratio", or_default(chain.auto_ratio, AUTO_RATIO), 0, above=True) * chain.bottleneck
         if not isinstance(size, jax.core.Tracer):
             size = max(1, round(min(size, _most_examples(chain))))
     if isinstance(size, str) and size != "same":
