@@ -13,7 +13,7 @@ gc.set_threshold(200_000)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 hypothesis.settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
-_HASTY_PROGRAMS = collections.OrderedDict()
+_HASTY_PROGRAMS = collections.defaultdict(collections.OrderedDict)
 
 
 def pytest_configure(config):
@@ -31,13 +31,15 @@ def pytest_configure(config):
 
 @pytest.fixture(autouse=True)
 def _hasty_compiler(request, monkeypatch):
-    """A slow test is mostly compiling, and this saves a third. Those about bits keep the real options."""
-    if request.node.get_closest_marker("slow") and not request.node.get_closest_marker("tuned"):
+    """Most of a test's time is compiling. Those marked `tuned` are about bits, and keep the real options."""
+    marks = {mark.name for mark in request.node.iter_markers()}
+    if marks & {"slow", "tiny"} and "tuned" not in marks:
         from ilm_jax.compiling import compiler, tracing
 
-        hasty = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+        level = 0 if "tiny" in marks else 2
+        hasty = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": level}
         monkeypatch.setattr(compiler, "_CPU_OPTIONS", compiler._CPU_OPTIONS | hasty)
-        monkeypatch.setattr(tracing.programs, "_values", _HASTY_PROGRAMS)
+        monkeypatch.setattr(tracing.programs, "_values", _HASTY_PROGRAMS[level])
 
 
 @pytest.fixture
