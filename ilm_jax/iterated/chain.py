@@ -60,7 +60,7 @@ class Chain(ChainSettings):
         """One generation: new pupils are taught, and take their tutors' places."""
 
         def new_pupil(key: PRNGKeyArray, tutor: Agent) -> Agent:
-            return self.new_pupil(draws.portable(key, WEIGHTS), tutor)
+            return CheckedSteps(self).new_pupil(draws.portable(key, WEIGHTS), tutor)
 
         pupils, diagnostics = self.teach(
             key, state, vmap_rows(new_pupil, self.agents_keys(key), state.agents)
@@ -87,7 +87,7 @@ class Chain(ChainSettings):
         taught, observed = communities.for_each_pupil(self, self.draw_lesson, keys, say)
 
         def train(key: PRNGKeyArray, pupil: Agent, taught: Pairs, observed: Pairs) -> tuple[Agent, Measures]:
-            return self.train(draws.portable(key, ORDER), pupil, taught, observed)
+            return CheckedSteps(self).train(draws.portable(key, ORDER), pupil, taught, observed)
 
         pupils, by_pupil = vmap_rows(train, keys, pupils, taught, observed)
         diagnostics = {name: sum_rows(values) / self.agents for name, values in by_pupil.items()}

@@ -65,7 +65,7 @@ class Network:
         """All that the module keeps. An agent carries only its "params"."""
         x, target = (jnp.zeros(space.width, jnp.float32) for space in (self.source, self.target))
         with _module_context(is_training=False):
-            return self.module.init({"params": key}, x, *self._second_argument(target))
+            return self.module.init({"params": key}, x, **self._arguments(target, is_training=False))
 
     def logits(
         self,
@@ -74,38 +74,53 @@ class Network:
         dropout_key: PRNGKeyArray | None = None,
         target: Vector | None = None,
     ) -> Vector:
-        """Only training gives a key for dropout. A module that takes a second argument gets `target`."""
-        streams = {} if dropout_key is None else {"dropout": dropout_key}
-        with _module_context(is_training=dropout_key is not None):
-            return jnp.asarray(
-                self.module.apply({"params": weights}, x, *self._second_argument(target), rngs=streams)
-            )
+        """Only training gives a key for dropout, and only a supervised step gives the target."""
+        is_training = dropout_key is not None
+        streams, arguments = (
+            {"dropout": dropout_key} if is_training else {},
+            self._arguments(target, is_training),
+        )
+        with _module_context(is_training):
+            return jnp.asarray(self.module.apply({"params": weights}, x, rngs=streams, **arguments))
 
     def outputs(self, weights: Weights, x: Vector, dropout_key: PRNGKeyArray | None = None) -> Vector:
         """The probabilities that it passes on to another network."""
         return self.target.probabilities(self.logits(weights, x, dropout_key))
 
-    def _second_argument(self, target: Vector | None) -> tuple[Vector | None, ...]:
-        """A parameter with a default of its own, as in `scale=1`, is not asking for a target."""
-        second = list(inspect.signature(type(self.module).__call__).parameters.values())[2:3]
-        return tuple(
-            target
-            for one in second
-            if one.kind is one.POSITIONAL_OR_KEYWORD and one.default in (None, one.empty)
-        )
+    def _arguments(self, target: Vector | None, is_training: bool) -> dict[str, Any]:
+        """What the module takes beside its input: the target, and flax's usual flags for training."""
+        by_name = {
+            "target": target,
+            "train": is_training,
+            "training": is_training,
+            "deterministic": not is_training,
+        }
+        parameters = list(inspect.signature(type(self.module).__call__).parameters.values())[2:]
+        arguments = {one.name: by_name[one.name] for one in parameters if one.name in by_name}
+        for second in parameters[: "target" not in arguments]:
+            # One with a default of its own, as in `scale=1`, is not asking for the target.
+            if second.kind is second.POSITIONAL_OR_KEYWORD and second.default in (None, second.empty):
+                arguments.setdefault(second.name, target)
+        return arguments
 
 
 @contextlib.contextmanager
 def _module_context(is_training: bool) -> Iterator[None]:
-    """Full float32 products, NumPy's usual broadcasting, and `nn.Dropout` on only in training."""
+    """Full float32 products, NumPy's usual broadcasting, and dropout only in training."""
 
     def switch_dropout(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-        if not isinstance(context.module, nn.Dropout) or context.method_name != "__call__":
+        layer = context.module
+        if (
+            not isinstance(layer, nn.Dropout | nn.MultiHeadDotProductAttention)
+            or context.method_name != "__call__"
+        ):
             return call(*args, **kwargs)
-        if not is_training:
-            return args[0] if args else kwargs["inputs"]
-        is_unset = context.module.deterministic is None and len(args) < 2
-        return call(*args, **({"deterministic": False} if is_unset else {}) | kwargs)
+        given = inspect.signature(call).bind(*args, **kwargs)
+        if isinstance(layer, nn.Dropout) and not is_training:
+            return given.arguments["inputs"]
+        if layer.deterministic is None and given.arguments.get("deterministic") is None:
+            given.arguments["deterministic"] = not is_training
+        return call(*given.args, **given.kwargs)
 
     with (
         jax.default_matmul_precision("highest"),

@@ -2,6 +2,7 @@
 
 from jaxtyping import Array
 
+from ilm_jax.errors import SettingError
 from ilm_jax.iterated.fast.search import cheapest_signals
 from ilm_jax.iterated.fast.tables import Answers
 from ilm_jax.iterated.networks import Network, Weights
@@ -15,7 +16,10 @@ def obvert(decoder: Network, weights: Weights, meanings: Array, hardware: Target
     P(m | s) is the product, over the facts, of the probability that the decoder gives to m's value.
     """
     signal_space, meaning_space = decoder.source, decoder.target
-    assert isinstance(meaning_space, Symbols)
+    if not isinstance(meaning_space, Symbols):
+        raise SettingError(
+            "Obversion needs meanings that are ilm.Bits or ilm.Symbols: subclass one of those."
+        )
 
     def minus_log_probabilities(signal: Array) -> Costs:
         return meaning_space.costs(decoder.logits(weights, signal))

@@ -3,8 +3,9 @@
 Examples go along the first axes of every array, and a code's symbols or units along the last.
 """
 
+import abc
 import dataclasses
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,36 +20,43 @@ Codes = UInt32[Array, "*example"]
 Units = Float[Array, "*example unit"]
 
 
-@runtime_checkable
-class Space(Protocol):
-    """What a network reads or writes. A space of your own inherits from this, and fills in what is blank."""
+class Space(abc.ABC):
+    """What a network reads or writes. Your own space inherits from this, and writes its abstract parts."""
 
     length: int  # how many facts or words a code has
     base: int  # how many symbols each can take
 
     @property
+    @abc.abstractmethod
     def size(self) -> int:
         """How many meanings or signals there are. They have the codes from 0 up."""
 
     @property
+    @abc.abstractmethod
     def width(self) -> int:
         """How many units stand for one code."""
 
+    @abc.abstractmethod
     def symbols(self, codes: Codes) -> UInt32[Array, "*example position"]:
         """The facts or the words of some codes."""
 
+    @abc.abstractmethod
     def embed(self, codes: Codes) -> Units:
         """Codes as a network's inputs, or as its targets."""
 
+    @abc.abstractmethod
     def probabilities(self, logits: Units) -> Units:
         """A network's outputs, from its logits."""
 
+    @abc.abstractmethod
     def decide(self, logits: Units) -> Codes:
         """The code that a network's logits stand for."""
 
+    @abc.abstractmethod
     def arranged(self, units: Units) -> Array:
         """The units in the shape that a loss should see."""
 
+    @abc.abstractmethod
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
         """Its terms, for one example's `arranged` logits and targets."""
 

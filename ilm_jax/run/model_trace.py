@@ -96,7 +96,7 @@ def trace_model(model: Model, settings: Model) -> ModelTrace:
         if hints.memo:
             state, memo = hints.memo.attach(model, state, memo)
         values = model.measure(keys.measure(time), state)
-        values = baseline.apply(values, means) if baseline else values
+        values = baseline.apply(values, means) if baseline and isinstance(values, Mapping) else values
         values = _as_records(values, f"The measures of {name}")
         # An integer has no NaN, so the host blanks those.
         floats = {

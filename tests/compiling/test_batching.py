@@ -83,7 +83,7 @@ def test_a_users_arithmetic_rounds_alike_alone_and_in_a_batch(function):
 )
 def test_memory_is_estimated_a_little_above_what_xla_allocates(model):
     engine = engine_for(model)
-    states = np.zeros((1, state_bytes(engine.facts.layout)), np.uint8)
+    states = np.zeros((1, state_bytes(engine.group_record.layout)), np.uint8)
     inputs = engine.inputs(np.arange(1), states, [chunk.Span(0, 1, True)])
     memory = Program(engine.trace(inputs)).compile(*inputs)._run.memory_analysis()
     real = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes

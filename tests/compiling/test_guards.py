@@ -11,6 +11,8 @@ import ilm_jax as ilm
 from ilm_jax.compiling.guards import require
 from ilm_jax.compiling.tracing import call_afresh
 
+pytestmark = pytest.mark.tiny
+
 
 def doubled(x):
     require(x < 5, "too large")

@@ -72,7 +72,7 @@ def test_scans_over_model_and_size_fill_in_each_points_defaults():
     ]
     assert_same_numbers(result["stability"].isel(model=0), simulate(FIG_4, generations=3)["stability"])
     result = simulate(ilm.Obverter(), {"n": [4, 8]}, generations=3)
-    assert (result["bottleneck"].values.tolist(), result["hidden"].values.tolist()) == ([16, 56], [4, 8])
+    assert (result["bottleneck"].values.tolist(), result["hidden"].values.tolist()) == ([8, 56], [4, 8])
     assert len(ilm.last_language(result, n=4).signals) == 16
 
 

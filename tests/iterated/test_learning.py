@@ -201,12 +201,12 @@ class Dropping(nn.Module):
     how: str
 
     @nn.compact
-    def __call__(self, x):
-        off = {"unset": None, "on": False, "asked": not self.has_rng("dropout")}[self.how]
+    def __call__(self, x, train=False):
+        off = {"unset": None, "on": False, "asked": not self.has_rng("dropout"), "told": not train}[self.how]
         return nn.Dropout(0.5, deterministic=off)(self.param("ones", nn.initializers.ones, (4,)))
 
 
-@pytest.mark.parametrize("how", ["unset", "on", "asked"])
+@pytest.mark.parametrize("how", ["unset", "on", "asked", "told"])
 def test_dropout_is_on_only_in_training_with_a_new_mask_at_each_step(how):
     model = ilm.OneWay(
         n=4, bottleneck=1, epochs=400, learning_rate=0, encoder=Dropping(how), loss=lambda logits, _: logits

@@ -6,7 +6,7 @@ from support import Applier, Counter, simulate
 
 import ilm_jax as ilm
 
-pytestmark = pytest.mark.usefixtures("no_compiling")
+pytestmark = [pytest.mark.usefixtures("no_compiling"), pytest.mark.tiny]
 
 
 def test_a_misspelt_step_is_pointed_out_and_a_helper_is_not():

@@ -7,6 +7,7 @@ import re
 import textwrap
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from support import ROOT
@@ -18,13 +19,13 @@ from ilm_jax.iterated import lessons, measures, objectives, obversion, scoring
 from ilm_jax.iterated.learning import Learner
 from ilm_jax.model import prepared, with_target
 
-pytestmark = [pytest.mark.slow, pytest.mark.tuned]
+pytestmark = [pytest.mark.slow, pytest.mark.tiny]
 
 TRAINING = {
     ilm.Bits.embed: ("self.symbols(codes)", "(1 - self.symbols(codes))"),
     ilm.Bits.probabilities: ("(logits)", "(2 * logits)"),
     ilm.Bits.decide: ("logits > 0", "logits < 0"),
-    ilm.MLP.__call__: ("x = self.activation(", "x = 2 * self.activation("),
+    ilm.MLP.__call__: ("x = self.activation(", "x = 1 - self.activation("),
     Learner.train: ("repeat(syllabus.sizes.epochs,", "repeat(syllabus.sizes.epochs - 1,"),
     Learner.run_epoch: ("repeat(sizes.auto_steps,", "repeat(sizes.auto_steps // 2,"),
     Learner.learn: ("optimizer.update(gradient,", "optimizer.update(jax.tree.map(jnp.sin, gradient),"),
@@ -96,9 +97,8 @@ def spoken(model):
 def scored(model):
     def score(key, state):
         state, correction = state._replace(generation=state.generation + 1), model.bias_correction()
-        return correction.apply(model.measure(key, state), correction.sample(model, 0)), correction.sample(
-            model, 0
-        )
+        naive = jax.tree.map(jnp.mean, correction.sample(model, 0))
+        return correction.apply(model.measure(key, state), naive)
 
     return call_afresh(score, jax.random.key(1), jax.tree.map(lambda leaf: leaf[0], first_states(model)))
 
@@ -123,7 +123,7 @@ PATHS = {
         {one: TRAINING[one] for one in (ilm.Bits.embed, ilm.Bits.decide, ilm.MLP.__call__)},
     ),
     "measures": (scored, ilm.SemiSupervised(n=4, field_measures=True), MEASURES),
-    "game": (played, ilm.CategoryGame(hedges="very"), GAME),
+    "game": (played, ilm.CategoryGame(agents=100, labels=3, dimensions=1, hedges="very"), GAME),
 }
 CASES = [(path, function) for path, (*_, edits) in PATHS.items() for function in edits]
 

@@ -14,6 +14,8 @@ from support import ROOT, assert_same_numbers, python, simulate
 
 import ilm_jax as ilm
 
+pytestmark = pytest.mark.tiny
+
 SMALL = {"n": 4, "bottleneck": 10, "epochs": 3}
 BITS = np.float32(reference.bits(np.arange(16), 4))
 BRIEF = {"replicates": 2, "generations": 2}
@@ -81,6 +83,21 @@ def test_an_agent_speaks_through_its_own_activation(kind, activation, depth):
     assert result["raw_expressivity"][0, -1] == len(set(expected)) / 16
 
 
+def test_attention_drops_out_only_in_training_and_a_target_is_found_by_name():
+    class Attending(nn.Module):
+        @nn.compact
+        def __call__(self, x, mask=None, *, target=None):
+            assert mask is None
+            heard = nn.MultiHeadDotProductAttention(1, dropout_rate=0.5)(x.reshape(4, 1)).ravel()
+            return heard + (0 if target is None else target)
+
+    network, x = ilm.Network(Attending(), ilm.Bits(4), ilm.Bits(4)), jnp.arange(4.0)
+    weights = network.naive_weights(jax.random.key(0))
+    spoken = network.logits(weights, x)
+    np.testing.assert_allclose(network.logits(weights, x, target=x), spoken + x, rtol=1e-6)
+    assert not np.allclose(network.logits(weights, x, jax.random.key(1)), spoken)
+
+
 class AlwaysNoisy(nn.Module):
     @nn.compact
     def __call__(self, x):
@@ -100,6 +117,11 @@ class AlwaysNoisy(nn.Module):
         (ilm.Obverter(learning_rate=optax.constant_schedule(1), rate_decay=0.5), "give it alone"),
         (ilm.OneWay(optimizer=functools.partial(optax.adam, b1=0.8)), "give yours a `learning_rate`"),
         (ilm.OneWay(optimizer=optax.adabelief), "give yours a `learning_rate`"),
+        (ilm.OneWay(optimizer=optax.lbfgs, learning_rate=1), "needs only gradients and weights"),
+        (ilm.OneWay(loss=lambda outputs, targets: None), "`loss` must take .* return numbers"),
+        (type("Mute", (ilm.OneWay,), {"train": lambda self, key, pupil, *_: pupil})(), "two things"),
+        (type("Absent", (ilm.OneWay,), {"new_pupil": lambda *_: None})(), "new_pupil.* an agent"),
+        (type("Blank", (ilm.OneWay,), {"measure": lambda *_: None})(), "must be a dict"),
         (ilm.Chain(), "lists no task"),
     ],
 )

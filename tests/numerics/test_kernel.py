@@ -19,7 +19,7 @@ from ilm_jax.numerics.accelerators import in_kernel
 from tools.absent_gpu import Accelerator, lower_chunk, trace_chunk
 from tools.check_cuda import Residual
 
-pytestmark = pytest.mark.accelerator
+pytestmark = [pytest.mark.accelerator, pytest.mark.tiny]
 needs_triton = pytest.mark.skipif(
     not kernel_choice.has_triton(), reason="this JAX has no Pallas Triton back end"
 )

@@ -9,6 +9,8 @@ from support import ROOT, Applier, Counter, Walk, simulate
 import ilm_jax as ilm
 from ilm_jax.cli.main import dispatch
 
+pytestmark = pytest.mark.tiny
+
 
 def walk(model=None, sweep=None, **options):
     return simulate(model or Walk(), sweep, **{"replicates": 3, "generations": 9} | options)

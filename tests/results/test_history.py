@@ -10,6 +10,8 @@ import ilm_jax as ilm
 from ilm_jax import release
 from ilm_jax.cli.main import as_flags, dispatch
 
+pytestmark = pytest.mark.tiny
+
 MODEL = ilm.Obverter(n=5, bottleneck=20, keep_languages=True)
 
 

@@ -8,6 +8,8 @@ from support import Walk, assert_same_numbers, simulate
 import ilm_jax as ilm
 from ilm_jax.run.grid import make_grid
 
+pytestmark = pytest.mark.tiny
+
 
 class Fenced(Walk):
     fence: float = 1.0

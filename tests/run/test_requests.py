@@ -15,6 +15,8 @@ import ilm_jax as ilm
 from ilm_jax.results.selection import attachment, setting_of
 from ilm_jax.run.grid import make_grid
 
+pytestmark = pytest.mark.tiny
+
 TINY = {"replicates": 2, "generations": 2}
 
 

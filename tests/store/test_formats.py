@@ -10,6 +10,8 @@ from support import ROOT, assert_same_numbers, contents, edit_manifest, simulate
 import ilm_jax as ilm
 from ilm_jax import release
 
+pytestmark = pytest.mark.tiny
+
 RUNS = {
     "chain": (ilm.SemiSupervised(n=3, epochs=2, auto_steps=2), {"bottleneck": [3, 4]}, "raw_expressivity"),
     "game": (ilm.CategoryGame(agents=4, labels=2), {"hedges": ["none", "very"]}, "apd"),

@@ -25,6 +25,8 @@ from ilm_jax.model import compiled, form_of, is_built_in, model_name, target_of,
 from ilm_jax.run import engine
 from ilm_jax.run.groups import TraceCache, make_group
 
+pytestmark = pytest.mark.tiny
+
 TINY = {"replicates": 2, "generations": 2}
 KEY = jax.random.key(0)
 

@@ -1,6 +1,8 @@
 """Refusing a user's own task or module before the run, if it does not fit the chain."""
 
-from collections.abc import Mapping
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping
 
 import flax.errors
 import jax
@@ -10,6 +12,7 @@ from ilm_jax.errors import SettingError
 from ilm_jax.iterated.learning import Learner, Task
 from ilm_jax.iterated.lessons import Sizes
 from ilm_jax.iterated.networks import Agent, Network, Weights
+from ilm_jax.iterated.objectives import at_rate, mean_loss
 from ilm_jax.iterated.spaces import Space
 
 
@@ -28,7 +31,28 @@ def check_learner(learner: Learner, meanings: Space, signals: Space) -> Agent:
         raise SettingError("Two tasks share a name, under which their losses are recorded: rename one.")
     for task in learner.tasks:
         _check_task(task, learner.networks, {"meanings": meanings, "signals": signals})
-    return {name: _check_module(name, network) for name, network in learner.trained_networks().items()}
+    agent = {name: _check_module(name, network) for name, network in learner.trained_networks().items()}
+    for task in filter(lambda task: callable(task.loss), learner.tasks):
+        space = learner.networks[task.networks[-1]].target
+        units = jax.ShapeDtypeStruct((space.width,), jnp.float32)
+        with _refusing("`loss` must take one example's outputs and targets, and return numbers"):
+            jax.eval_shape(functools.partial(mean_loss, task.loss, space), units, units)
+    if not isinstance(learner.optimizer, str):
+        with _refusing("`optimizer` must give an optax optimiser that needs only gradients and weights"):
+            optimizer = at_rate(learner.optimizer, learner.rate_schedule or jnp.float32(1))
+            for weights in agent.values():
+                jax.eval_shape(
+                    lambda weights: optimizer.update(weights, optimizer.init(weights), weights), weights
+                )
+    return agent
+
+
+@contextlib.contextmanager
+def _refusing(rule: str) -> Iterator[None]:
+    try:
+        yield
+    except (flax.errors.FlaxError, TypeError, AttributeError, IndexError) as error:
+        raise SettingError(f"{rule} ({str(error).splitlines()[0]}).") from error
 
 
 def _check_task(task: Task, networks: Mapping[str, Network], sides: Mapping[str, Space]) -> None:
@@ -65,7 +89,8 @@ def _check_module(name: str, network: Network) -> Weights:
     except (flax.errors.FlaxError, TypeError, AttributeError, IndexError) as error:
         raise SettingError(
             f"The {name} cannot be called on one example's {network.source.width} units "
-            f"({str(error).splitlines()[0]}): make it a function of that vector alone."
+            f"({str(error).splitlines()[0]}): make it a function of that vector alone. "
+            "A recurrent cell needs a module around it."
         ) from error
     if logits.shape != (network.target.width,):
         raise SettingError(

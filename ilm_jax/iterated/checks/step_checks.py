@@ -3,14 +3,17 @@
 Shapes and types are checked as the model is traced, and values as it runs.
 """
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from ilm_jax.compiling.guards import require, returned_array
 from ilm_jax.errors import SettingError
-from ilm_jax.iterated.lessons import Sizes
+from ilm_jax.hints import Measures
+from ilm_jax.iterated.lessons import Pairs, Sizes
 from ilm_jax.iterated.networks import Agent
 from ilm_jax.iterated.spaces import Space
 
@@ -22,7 +25,7 @@ _FEWEST = Sizes(pairs=1, epochs=0, auto_size=1, auto_steps=0)
 
 
 class CheckedSteps:
-    """Each method calls the chain's own of that name, and checks the codes that it returns."""
+    """Each method calls the chain's own of that name, and checks what it returns."""
 
     def __init__(self, chain: "Chain"):
         self._chain, self._meanings, self._signals = chain, chain.meaning_space, chain.signal_space
@@ -44,6 +47,17 @@ class CheckedSteps:
 
     def overhear(self, key: PRNGKeyArray, spoken: Array) -> Array:
         return _codes("overhear", self._chain.overhear(key, spoken), spoken.shape, self._signals)
+
+    def new_pupil(self, key: PRNGKeyArray, tutor: Agent) -> Agent:
+        return _agent("new_pupil", self._chain.new_pupil(key, tutor), tutor)
+
+    def train(
+        self, key: PRNGKeyArray, pupil: Agent, taught: Pairs, observed: Pairs
+    ) -> tuple[Agent, Measures]:
+        outcome = self._chain.train(key, pupil, taught, observed)
+        if not (isinstance(outcome, tuple | list) and len(outcome) == 2 and isinstance(outcome[1], Mapping)):
+            raise SettingError("train() must return two things: (pupil, {}) if it records nothing.")
+        return _agent("train", outcome[0], pupil), outcome[1]
 
     def _padded(self, step: str, codes: Any, size: str) -> Array:
         capacity, count = (getattr(sizes, size) for sizes in (self._chain.capacity, self._chain.sizes()))
@@ -74,6 +88,12 @@ def check_new_sizes(chain: "ChainSettings") -> None:
             f"Inside a run, replace() set `{name}` above {most}, and there are no more to draw: lower it."
         )
         _require(chain.draws_by_frequency() | (count <= min(most, 2**31 - 1)), message)
+
+
+def _agent(step: str, agent: Any, like: Agent) -> Agent:
+    if jax.tree.structure(agent) != jax.tree.structure(like):
+        raise SettingError(f"{step}() must return an agent: a dict of weights for {' and '.join(like)}.")
+    return agent
 
 
 def _require(condition: Any, message: str) -> None:
