@@ -8,7 +8,7 @@ import xarray as xr
 
 from ilm_jax.analysis.statistics import standard_deviation
 from ilm_jax.errors import SettingError
-from ilm_jax.results.selection import goal_of, length_of, setting_of
+from ilm_jax.results.selection import goal_of, length_of, settings_of
 
 
 class Line(NamedTuple):
@@ -58,7 +58,7 @@ def fit_bottleneck_line(
     """
     if isinstance(results, xr.Dataset):
         results = [results.sel(n=n) for n in results["n"].values] if "n" in results.dims else [results]
-    sizes = [setting_of(result, "n") for result in results]
+    sizes = [settings_of(result)["n"] for result in results]
     if len(set(sizes)) < 2:
         raise SettingError("Fitting a line needs at least two values of `n`.")
     rng = np.random.default_rng(seed)

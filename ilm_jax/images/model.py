@@ -67,7 +67,9 @@ class ImageModel(Chain):
     )
     shift: float | None = setting(None, "the sd of a glyph's move, in pixels. Default: 0.4.", static=True)
     rotation: float | None = setting(None, "the sd of its turn, in radians. Default: 0.05.", static=True)
-    images: Images | None = setting(None, "an .npz file of images and facts. Default: glyphs.", static=True)
+    images: Images | None = setting(
+        None, "a folder of images, or an .npz file. Default: glyphs.", static=True
+    )
     image_encoder: nn.Module | None = setting(None, static=True)
     """Any flax module from one image's pixels, as a vector, to a thought's logits."""
     image_decoder: nn.Module | None = setting(None, static=True)

@@ -65,12 +65,6 @@ def divide(total: Array, count: Array | int) -> Array:
     return jnp.where((total == count) & (total > 0), 1, ratio)
 
 
-def first_largest(array: Array) -> Array:
-    """`argmax` over the leading axis."""
-    largest = fold_rows(jnp.maximum, array)
-    return fold(jnp.minimum, lambda i: jnp.where(row(array, i) == largest, i, len(array) - 1), len(array))
-
-
 def take(array: Array, places: Array) -> Array:
     """`array[places]`, for places that are known to lie inside it."""
     return array.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)

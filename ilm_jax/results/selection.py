@@ -32,10 +32,6 @@ def settings_of(result: xr.Dataset) -> dict[str, Any]:
     return found
 
 
-def setting_of(result: xr.Dataset, name: str) -> Any:
-    return settings_of(result)[name]
-
-
 def run_fact(result: xr.Dataset, name: str, default: int | str | None = None) -> xr.DataArray:
     """Something of a whole run's, such as its seed. In combined results it may follow an axis."""
     if name in result.coords:
@@ -150,7 +146,7 @@ def require_last_time(lineage: xr.Dataset) -> None:
 
 
 def attachment(lineage: xr.Dataset, name: str) -> str | None:
-    """A text that the model of a selected lineage attached to the results, through its hints."""
+    """A text that the model of a selected lineage attached to the results, through its report."""
     if "attachments" not in lineage.attrs:
         return None
     return json.loads(lineage.attrs["attachments"])[int(run_fact(lineage, "state_layout"))].get(name)

@@ -12,7 +12,7 @@ import xarray as xr
 from support import Counter, Walk, simulate
 
 import ilm_jax as ilm
-from ilm_jax.results.selection import attachment, setting_of
+from ilm_jax.results.selection import attachment, settings_of
 from ilm_jax.run.grid import make_grid
 
 pytestmark = pytest.mark.tiny
@@ -153,7 +153,7 @@ def test_a_state_is_given_only_for_the_time_that_it_is_of():
 def test_a_dict_names_an_axis_and_files_keep_their_names(tmp_path):
     result = simulate(Counter(), {"amount": {"slow": 1, "fast": 5}}, **TINY)
     assert result["total"].sel(amount="fast", replicate=0, generation=2) == 10
-    assert setting_of(result.sel(amount="fast"), "amount") == 5
+    assert settings_of(result.sel(amount="fast"))["amount"] == 5
 
     paths = [tmp_path / "plain.csv", tmp_path / "a" / "same.csv", tmp_path / "b" / "same.csv"]
     for path, signals in zip(paths, [[0, 1, 2, 3], [3, 2, 1, 0], [0, 2, 1, 3]], strict=True):
