@@ -137,7 +137,7 @@ def test_what_is_impossible_is_refused_with_its_cause(settings, words):
     "text",
     [
         "4\n0.5\n0\n2\n",
-        "\ufeff4\r\n0,5\r\n\r\n0\r\n2",
+        "\ufeff4\r\n0,5\r\n0\r\n2\r\n\r\n",
         "4, 0.5, 0, 2\n",
         "Counts from the corpus\n\nFrequency\n4\n0.5\n0\n2\n",
         "weight;meaning\n2;11\n4;00\n0;10\n0,5;01\n",

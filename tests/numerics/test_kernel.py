@@ -112,8 +112,8 @@ def learns_nothing(loop, interpret):
         ({"decoder": nn.Sequential([nn.Dense(3), jax.numpy.cumsum])}, None, "no rule for cumsum"),
         ({"hidden": 64, "depth": 4}, None, "too large for a GPU's registers"),
         ({}, (kernel_choice, "has_triton", lambda: False), "no Pallas Triton .*pip install"),
-        ({}, (kernel, "launch", fails), "failed to compile .out of registers"),
-        ({}, (kernel, "launch", learns_nothing), "disagrees"),
+        ({}, (gpu_kernel, "launch", fails), "failed to compile .out of registers"),
+        ({}, (gpu_kernel, "launch", learns_nothing), "disagrees"),
     ],
 )
 def test_auto_falls_back_in_one_line_and_pallas_refuses(

@@ -28,8 +28,6 @@ from ilm_jax.run import engine, runner
 from ilm_jax.store import folder as folders
 from ilm_jax.store.states import layout_of, nested, read_layout
 
-pytestmark = pytest.mark.tiny
-
 SWEEP = {"drift": [0.0, 1.0]}
 
 
