@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax.extend.core import JaxprEqn, Var, jaxprs_in_params
 
-from ilm_jax.compiling.jaxprs import LINEAR_ALGEBRA, PRODUCTS, called
+from ilm_jax.compiling.jaxprs import LINEAR_ALGEBRA, PRODUCTS, called, opened, platform_branch
 
 VECTOR = 16
 """The floats in a CPU's widest register."""
@@ -55,7 +55,7 @@ def _leaves_a_choice(equation: JaxprEqn, makers: Mapping[Var, str], on_cpu: bool
     return name in ("add", "sub") and size == 1 and operands == ["mul", "mul"]
 
 
-def peak_bytes(jaxpr: Any) -> int:
+def peak_bytes(jaxpr: Any, on_cpu: bool) -> int:
     """Roughly the most that its intermediate arrays hold at one time."""
     unfused = [equation for equation in jaxpr.eqns if not _is_fused(equation)]
     touched = [*jaxpr.outvars, *(atom for one in unfused for atom in (*one.invars, *one.outvars))]
@@ -66,7 +66,9 @@ def peak_bytes(jaxpr: Any) -> int:
     for equation in reversed(jaxpr.eqns):
         alive |= {atom for atom in (*equation.invars, *equation.outvars) if isinstance(atom, Var)} & stored
         if not _is_fused(equation):
-            inside = max(map(peak_bytes, jaxprs_in_params(equation.params)), default=0)
+            branch = platform_branch(equation, on_cpu)
+            inner = [opened(branch)[0]] if branch else jaxprs_in_params(equation.params)
+            inside = max((peak_bytes(one, on_cpu) for one in inner), default=0)
             inside = (inside + equation.params.get("scratch_bytes", 0)) * equation.params.get("calls", 1)
             peak = max(peak, _bytes(alive) + inside)
         alive -= {*equation.outvars}

@@ -25,6 +25,15 @@ def called(equation: JaxprEqn) -> Any:
     return equation.params.get("call_jaxpr") or equation.params["jaxpr"] if is_call else None
 
 
+def platform_branch(equation: Any, on_cpu: bool) -> Any:
+    """The branch that a `lax.platform_dependent(cpu=..., default=...)` takes. Otherwise None."""
+    platforms = equation.params.get("branches_platforms") or ()
+    for wanted in [("cpu",), None] if on_cpu else [None]:
+        if wanted in platforms and set(platforms) <= {("cpu",), None}:
+            return equation.params["branches"][platforms.index(wanted)]
+    return None
+
+
 def equations(jaxpr: Any) -> Iterator[JaxprEqn]:
     """All the operations, with those inside loops and calls."""
     for equation in jaxpr.eqns:

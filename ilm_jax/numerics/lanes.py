@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from ilm_jax.compiling.jaxprs import PRODUCTS
+from ilm_jax.compiling.jaxprs import PRODUCTS, platform_branch
 from ilm_jax.numerics import lane_rules
 from ilm_jax.numerics.fusion import ELEMENTWISE, KEYS, MOVES, never, stored
 from ilm_jax.numerics.graphs import Graph, Operation, Value
@@ -147,11 +147,8 @@ class Lanes:
 
     def _on_cond(self, operation: Operation, index: Array, *operands: Array) -> Any:
         """Only for `lax.platform_dependent`, whose branch is known by now."""
-        platforms = operation.params.get("branches_platforms") or ()
-        for wanted in [("cpu",), None] if self.on_cpu else [None]:
-            if wanted in platforms and set(platforms) <= {("cpu",), None}:
-                return self._run(Graph.of(operation.params["branches"][platforms.index(wanted)]), operands)
-        return NotImplemented
+        branch = platform_branch(operation, self.on_cpu)
+        return self._run(Graph.of(branch), operands) if branch else NotImplemented
 
     def _on_while(self, operation: Operation, *operands: Array) -> Any:
         """One lane after another, since `vmap` would make a pass over the whole state at each turn."""

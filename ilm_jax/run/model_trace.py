@@ -146,6 +146,7 @@ def summarise_trace(traced: ModelTrace, model: Model, report: Report) -> TraceSu
         "measure": [traced.measure.identify(), traced.blank_memo.identify()],
         "baseline": [traced.sampler.fingerprint] if traced.sampler else [],
     }
+    on_cpu = target_of(model).on_cpu
     every = [one for listed in prints.values() for one in listed]
     batched, functions = (traced.init, traced.step), (traced.init, traced.step, traced.measure)
     # The released models have been tested, so they do not pay for their checks.
@@ -159,9 +160,9 @@ def summarise_trace(traced: ModelTrace, model: Model, report: Report) -> TraceSu
         used_by_baseline=traced.sampler.fingerprint.used if traced.sampler else frozenset(),
         calls_python=any(one.calls_python for one in every + checks),
         has_large_constants=any(one.has_large_constants for one in (*functions, traced.blank_memo)),
-        is_batch_invariant=all(is_batch_invariant(one.needed, target_of(model).on_cpu) for one in batched),
-        step_bytes=max(peak_bytes(one.needed) for one in batched),
-        measure_bytes=peak_bytes(traced.measure.needed),
+        is_batch_invariant=all(is_batch_invariant(one.needed, on_cpu) for one in batched),
+        step_bytes=max(peak_bytes(one.needed, on_cpu) for one in batched),
+        measure_bytes=peak_bytes(traced.measure.needed, on_cpu),
         layout=layout_of(traced.init.shapes),
         record={
             name: _recorded(name, shape, model, report) for name, shape in (measures | diagnostics).items()

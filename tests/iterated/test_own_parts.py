@@ -166,6 +166,7 @@ def test_an_edit_to_the_networks_one_line_is_honoured_everywhere(tmp_path):
     assert_same_numbers(edited[["loss", "stability"]], tanh[["loss", "stability"]])
 
 
+@pytest.mark.tuned
 @pytest.mark.slow
 def test_a_chain_that_lists_an_autoencoder_is_the_semi_supervised_model():
     class Listed(ilm.Chain):

@@ -35,7 +35,7 @@ def assert_fig_4(model):
 
 
 def assert_fig_7_def(model):
-    result = simulate(model, replicates=64, generations=39)
+    result = simulate(model, replicates=128, generations=39)
     assert_figure(result, FIG_7_DEF)
     # A few lineages have not settled, so the median is much sharper than the mean.
     assert np.median(last_log_loss(result, "autoencoder", 9)) == pytest.approx(-3.914, abs=0.08)

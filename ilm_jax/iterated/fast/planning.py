@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.extend.core import jaxpr_as_fun
 from jax.flatten_util import ravel_pytree
 from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array
@@ -74,14 +75,15 @@ def _attach_languages(chain: "Chain", state: ChainState, memo: _LastSpoken) -> t
     """Saves tabulating each language twice: once as a pupil's, and again as a tutor's."""
     both, key = tutors_and_agents(state), jax.random.key(0)
     agents = jax.tree.map(lambda leaf: leaf[1], both)
-    speak = jax.jit(lambda key, speakers: chain.signals(speakers, None, key))
-    traced = jax.make_jaxpr(lambda key, speakers: speak(key, speakers))(key, agents)
+    traced = jax.make_jaxpr(lambda key, speakers: chain.signals(speakers, None, key))(key, agents)
     if dce_jaxpr(traced.jaxpr, [True])[1][0]:
         return state, memo  # Speech that reads its key may differ each time.
 
     def languages_of(speakers: ChainState) -> Languages:
         is_known = (_flat(speakers) == memo.speakers).all()
-        return lax.cond(is_known, lambda: memo.languages, lambda: speak(key, speakers))
+        return lax.cond(
+            is_known, lambda: memo.languages, lambda: jaxpr_as_fun(traced)(key, *jax.tree.leaves(speakers))[0]
+        )
 
     languages = lax.map(languages_of, both)
     return state._replace(cached_languages=(state, languages)), _LastSpoken(_flat(agents), languages[1])
