@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from ilm_jax.numerics.folds import computed_once
 from ilm_jax.numerics.fusion import can_compile_whole, compiled_whole
 from ilm_jax.numerics.graphs import Graph
 from ilm_jax.numerics.lanes import Lanes, rounds_alike_at_any_width, shared
@@ -36,7 +37,8 @@ def in_tiles(graph: Graph, operands: Sequence[Array], varies: Sequence[bool]) ->
         inputs = [next(rest) if is_own else shared(x) for x, is_own in zip(operands, varies, strict=True)]
         return compiled_whole(lambda *inputs: Lanes(width).results(graph, inputs), *inputs)
 
-    results = lax.map(run_tile, list(map(as_tiles, own)))
+    # The barrier hides constants, such as a fixed count, with which XLA would round otherwise.
+    results = lax.map(run_tile, computed_once(list(map(as_tiles, own))))
     return [jnp.moveaxis(x, -1, 1).reshape(len(x) * width, *x.shape[1:-1])[:calls] for x in results]
 
 
