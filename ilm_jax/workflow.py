@@ -191,7 +191,7 @@ class FolderRun:
 
 
 def _results(plan: Plan, ledger: Ledger) -> xr.Dataset:
-    return to_dataset(ledger, last_languages(ledger, [group.models for group in plan.groups]))
+    return to_dataset(ledger, last_languages(ledger, plan.groups))
 
 
 def _import_writers() -> None:

@@ -18,7 +18,6 @@ import numpy as np
 from jaxtyping import Array
 
 from ilm_jax.compiling import compiler
-from ilm_jax.compiling.tracing import call_afresh
 from ilm_jax.errors import SettingError
 from ilm_jax.iterated.fast.tables import every_code
 from ilm_jax.iterated.networks import Agent
@@ -81,13 +80,13 @@ def agent_shapes(chain: "Chain") -> Agent:
     return jax.eval_shape(lambda: chain.naive_agent(jax.random.key(0)))
 
 
-def tabulate(chains: "Chain", agents: Agent) -> np.ndarray:
+def tabulate(chains: "Chain", agents: Agent) -> Array:
     """[lineage, agent, meaning]: every signal, given a model and a generation of agents for each lineage."""
 
     def of_lineage(lineage: tuple["Chain", Agent]) -> Array:
         return jax.lax.map(lambda agent: _speak(lineage[0], agent, None), lineage[1])
 
-    return np.asarray(call_afresh(lambda *lineages: jax.lax.map(of_lineage, lineages), chains, agents))
+    return jax.lax.map(of_lineage, (chains, agents))
 
 
 def attachments(chain: "Chain", draw: Callable[..., Array] | None = None) -> dict[str, str]:

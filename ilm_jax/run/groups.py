@@ -2,14 +2,23 @@
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import cast
 
 import jax
 import numpy as np
+from jaxtyping import Array, PyTree
 
 from ilm_jax.baseline import Mapper, Means, Sampler, settings_digest
-from ilm_jax.compiling.tracing import LruCache, TraceContext, path_name, signature
+from ilm_jax.compiling.tracing import (
+    LruCache,
+    Program,
+    TraceContext,
+    Traced,
+    call_afresh,
+    path_name,
+    signature,
+)
 from ilm_jax.errors import SettingError
 from ilm_jax.hints import Hints, Report
 from ilm_jax.model import (
@@ -23,7 +32,7 @@ from ilm_jax.model import (
     unstacked,
     with_target,
 )
-from ilm_jax.run.command_cache import cached
+from ilm_jax.run.command_cache import cached, is_open
 from ilm_jax.run.model_trace import ModelTrace, TraceSummary, explaining_tracers, summarise_trace, trace_model
 from ilm_jax.store.manifest import GroupRecord
 
@@ -89,6 +98,15 @@ class PointGroup:
         key = (description := self._description()) and (description, repr(self.model), "attachments")
         with self.traces.context.tracing():
             return dict(cached(key, self.report.attachments))
+
+    def call(self, function: Callable[..., Array], *arguments: PyTree) -> np.ndarray:
+        """Runs a function of these models, compiled. A later command need not trace it again."""
+        description, device = self._description(), jax.local_devices()[0]
+        if not (is_open() and description and self.is_cacheable and device.platform == "cpu"):
+            return np.asarray(call_afresh(function, *arguments))
+        key = description, function.__qualname__, signature(*arguments)
+        program = cached(key, lambda: Program.to_pickle(Traced(function, *arguments), device, *arguments))
+        return np.asarray(program(*arguments)[0])
 
     def baseline_keys(self) -> list[str]:
         """For each point, a name that is the same for those with the same baseline."""
