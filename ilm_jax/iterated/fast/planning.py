@@ -28,6 +28,8 @@ _LARGEST_IN_LANES = 2**12
 _MOST_SIGNALS_IN_LANES = 2**15
 """Past this, obversion outweighs training."""
 _LARGEST_MEMO = 2**20
+_TILES_IN_A_BATCH = 4
+"""They share the cost of calling the many small kernels around the training."""
 
 
 def for_all_pupils(train: Callable[..., Any], chain: "Chain") -> Callable[..., Any]:
@@ -51,7 +53,7 @@ def hints(chain: "Chain") -> Hints:
     is_small = not chain.measure_sample and chain.agents * chain.meaning_space.size <= _LARGEST_MEMO
     return Hints(
         cost=math.prod([pairs, epochs, max(auto_steps, 1), chain.agents, sum(chain.batch_facts.layer_sizes)]),
-        cpu_batch=1 if is_alone else max(1, TILE // chain.agents),
+        cpu_batch=1 if is_alone else max(1, _TILES_IN_A_BATCH * TILE // chain.agents),
         idle=lambda chain, is_idle: chain.replace(epochs=jnp.where(is_idle, 0, chain.epochs)),
         choose_kernel=lambda chain, device, requested: choose_kernel(chain.learner(), device, requested),
         memo=Memo(_blank_memo, _attach_languages) if is_small and target_of(chain).on_cpu else None,
