@@ -128,6 +128,8 @@ class Fingerprinter:
             return sorted(str(self._describe(member)) for member in value)
         if isinstance(value, np.ndarray | jax.Array):
             return array_digest(value)
+        if type(value).__module__.startswith("jax._src.numpy"):
+            return repr(value)  # From jax 0.12, searchsorted is one operation with options.
         is_function = callable(value) and not isinstance(value, type)
         if is_function and parameter in _READ_ELSEWHERE:
             return "function"
