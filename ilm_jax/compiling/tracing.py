@@ -183,8 +183,8 @@ class LruCache(Generic[T]):
         return value
 
 
-programs: LruCache[Callable[..., PyTree]] = LruCache(12)
-"""Each can hold a thousand memory mappings, and Linux allows a process 65,530."""
+programs: LruCache[Callable[..., PyTree]] = LruCache(24)
+"""A chain has a large one and a small one. Each can hold a thousand of Linux's 65,530 memory mappings."""
 
 
 def signature(*arguments: PyTree) -> Hashable:

@@ -172,9 +172,9 @@ def test_a_repeated_scan_is_not_compiled_again_and_old_programs_are_released(mon
     alive, run = [], engine.Engine.run
     count = lambda: sum(program() is not None for program in compiled_programs)  # noqa: E731
     monkeypatch.setattr(engine.Engine, "run", lambda *arguments: alive.append(count()) or run(*arguments))
-    functions = {str(k): functools.partial(jnp.add, k) for k in range(101, 121)}
+    functions = {str(k): functools.partial(jnp.add, k) for k in range(101, 133)}
     simulate(Applier(), {"function": functions}, threads=1, **TINY)
-    assert len(compiled_programs) == 21 and max(alive) <= 12
+    assert len(compiled_programs) == 33 and max(alive) <= 24
 
 
 def test_tracing_afresh_leaves_no_growing_heap_and_keeps_a_users_compiled_functions(monkeypatch):
@@ -560,3 +560,10 @@ def test_the_target_travels_with_a_model_but_is_no_setting():
     model = with_target(Walk(), kernel="pallas").replace(drift=2.0)
     assert target_of(jax.tree.map(lambda leaf: leaf, model)).kernel == "pallas"
     assert model == Walk(2.0) and jax.tree.structure(model) != jax.tree.structure(Walk())
+
+
+def test_a_search_is_comparable_and_its_options_count():
+    def digest(side):
+        return tracing.Traced(lambda x: jnp.searchsorted(x, 1.0, side=side), jnp.zeros(3)).identify()
+
+    assert not digest("left").calls_python and digest("left") == digest("left") != digest("right")
