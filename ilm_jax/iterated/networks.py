@@ -75,12 +75,9 @@ class Network:
         target: Vector | None = None,
     ) -> Vector:
         """Only training gives a key for dropout, and only a supervised step gives the target."""
-        is_training = dropout_key is not None
-        streams, arguments = (
-            {"dropout": dropout_key} if is_training else {},
-            self._arguments(target, is_training),
-        )
-        with _module_context(is_training):
+        streams = {} if dropout_key is None else {"dropout": dropout_key}
+        arguments = self._arguments(target, is_training=bool(streams))
+        with _module_context(is_training=bool(streams)):
             return jnp.asarray(self.module.apply({"params": weights}, x, rngs=streams, **arguments))
 
     def outputs(self, weights: Weights, x: Vector, dropout_key: PRNGKeyArray | None = None) -> Vector:

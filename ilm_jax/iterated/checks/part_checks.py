@@ -32,7 +32,9 @@ def check_learner(learner: Learner, meanings: Space, signals: Space) -> Agent:
     for task in learner.tasks:
         _check_task(task, learner.networks, {"meanings": meanings, "signals": signals})
     agent = {name: _check_module(name, network) for name, network in learner.trained_networks().items()}
-    for task in filter(lambda task: callable(task.loss), learner.tasks):
+    for task in learner.tasks:
+        if not callable(task.loss):
+            continue
         space = learner.networks[task.networks[-1]].target
         units = jax.ShapeDtypeStruct((space.width,), jnp.float32)
         with _refusing("`loss` must take one example's outputs and targets, and return numbers"):

@@ -91,7 +91,7 @@ def check_new_sizes(chain: "ChainSettings") -> None:
 
 
 def _agent(step: str, agent: Any, like: Agent) -> Agent:
-    if jax.tree.structure(agent) != jax.tree.structure(like):
+    if jax.tree.structure(agent) != jax.tree.structure(like):  # type: ignore[operator]
         raise SettingError(f"{step}() must return an agent: a dict of weights for {' and '.join(like)}.")
     return agent
 
