@@ -213,4 +213,5 @@ def test_what_a_users_code_prints_is_not_lost(capfd):
 def test_single_kernels_are_given_up_if_xla_drops_the_attribute(monkeypatch):
     assert fusion.can_compile_whole.__wrapped__()
     monkeypatch.setattr("jax.experimental.xla_metadata.set_xla_metadata", lambda value, **_: value)
-    assert not fusion.can_compile_whole.__wrapped__()
+    # From jax 0.12, XLA gives a small loop that attribute unasked.
+    assert fusion.can_compile_whole.__wrapped__() == (jax.__version_info__ >= (0, 12))
