@@ -1,4 +1,4 @@
-"""Networks that a researcher might write, for 8 facts and 8 words. Nothing is tuned to them."""
+"""Networks that a researcher might write, for 8 facts and 8 words."""
 
 import flax.linen as nn
 import jax
